@@ -1,5 +1,6 @@
 """The two back ends against each other, and against the plain Hugging Face model."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +50,25 @@ def test_fast_equals_hooks_for_nodes_and_edges(family, tiny_model):
     )
     assert len(np.unique(hooks.round(3), axis=0)) > 20
     np.testing.assert_allclose(fast, hooks, atol=3e-4)
+
+
+@given(seed=st.integers(0, 10**6), family=st.sampled_from(["gpt2", "mistral"]))
+def test_fast_equals_hooks_where_heads_act_only_at_labels(tiny_model, seed, family):
+    def runs(backend):
+        subject = experiment(tiny_model(family), MIXED, "L0H0", backend=backend)
+        rng, graph = random.Random(seed), subject.graph
+        donor, edges = rng.choice([None, Fill.MEAN, Fill.OVERALL, Fill.ZERO]), list(graph.edges())
+
+        def sites(targets, count):
+            return [
+                Site(target, rng.choice(["end", "name", "name+1", "name-1"])) for target in rng.sample(targets, count)
+            ]
+
+        kept = sites(graph.heads, 8)
+        found = [subject.alone(rng.sample(kept, size), donor) for size in (8, 7, 7, 6, 3, 0)]
+        return found + [run.patch(sites(rng.choice([edges, graph.senders]), 2), subject.corrupt) for run in found[::2]]
+
+    np.testing.assert_allclose(scores(runs("fast")), scores(runs("hooks")), atol=3e-4)
 
 
 @given(seed=st.integers(0, 10**6), batch_size=st.integers(1, 5))

@@ -41,7 +41,7 @@ class Activations:
 
 @dataclass
 class Record:
-    """An unpatched run, at every place of its batch."""
+    """A run at every place of its batch."""
 
     batch: Batch
     source: Source
@@ -68,6 +68,18 @@ class Trace:
     attend: Callable[[int, Sequence[Tensor]], Float[Tensor, "tokens heads d_head"]]
 
 
+def scaled(done: Callable[[float], None], weight: float) -> Callable[[float], None]:
+    """Reports the progress of a part of the work."""
+    return lambda share: done(weight * share)
+
+
+class Memory(Protocol):
+    budget: int  # working memory in bytes
+
+    def recall(self, run: Intervention, batch: Batch, record: Callable[[], Record]) -> Record:
+        """The run's record if it is still held, or else a new one."""
+
+
 class Backend(Protocol):
     name: str
     trace_cost: int  # memory per token of a trace, in records
@@ -83,8 +95,8 @@ class Backend(Protocol):
         base: Record,
         runs: Sequence[Intervention],
         donors: "Donors",
-        budget: int,
+        memory: Memory,
         done: Callable[[float], None],
         watch: Watch | None = None,
     ) -> Float[Tensor, "runs prompts *features"]:
-        """`budget` is working memory in bytes. `done` is told each finished share of the work."""
+        """`done` is told each finished share of the work."""

@@ -5,7 +5,6 @@ Rows are padded on the right, where a causal model cannot see the padding, and a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,26 +15,10 @@ from torch import Tensor
 
 from common.engine.interventions import Source
 from common.engine.readout import Readout, continuations
+from common.engine.spans import Span
 from common.prompts.pairs import END, Example, Score, Text
 
 Positions = NDArray[np.int64]  # one for each row
-
-
-@dataclass(frozen=True)
-class Span:
-    """The tokens of each row from some position on, packed without padding."""
-
-    places: Int[Tensor, " tokens"]
-    positions: Int[Tensor, " tokens"]
-    pad: Int[Tensor, "rows queries"]  # from packed tokens to a rectangle...
-    unpad: Int[Tensor, " tokens"]  # ...and back
-    distance: Int[Tensor, "rows 1 queries width"]  # back from each query to each key
-
-    def visible(self, window: int | None) -> Bool[Tensor, "rows 1 queries width"]:
-        return self.distance >= 0 if window is None else (self.distance >= 0) & (self.distance < window)
-
-    def __len__(self) -> int:
-        return len(self.places)
 
 
 class Batch:
@@ -47,11 +30,12 @@ class Batch:
         self._rows = [(index, tail) for index in indices for tail in continuations(examples[index])]
         self._texts = self._texts_of(layout)
         self.prompt_of_row = [index for index, _ in self._rows]
+        self.row_of_prompt = {index: row for row, index in enumerate(self.prompt_of_row)}  # any one of its rows
         self.ends: Positions = np.array([len(text.tokens) - 1 for text in self._texts])
         self.lengths: Positions = self.ends + np.array([len(tail) + 1 for _, tail in self._rows], np.int64)
         self.width = int(self.lengths.max())
         self.size = len(self._rows) * self.width
-        self._spans: dict[bytes, Span] = {}
+        self._spans: dict[tuple[bytes, frozenset[str] | None], Span] = {}
         self._firsts: dict[str | None, Positions] = {None: np.zeros_like(self.ends)}
         self._masks: dict[str, Tensor] = {}
         self._differences: dict[tuple[Source, Source], Positions] = {}
@@ -72,10 +56,8 @@ class Batch:
         return self._firsts[at]
 
     def mask(self, at: str) -> Bool[Tensor, " places"]:
-        """The end includes every later token at which a part of an answer is predicted."""
         if at not in self._masks:
-            distance = np.arange(self.width) - self.first(at)[:, None]
-            self._masks[at] = self.tensor(distance >= 0 if at == END else distance == 0).flatten()
+            self._masks[at] = self.tensor(self._labelled(at)).flatten()
         return self._masks[at]
 
     def first_difference(self, one: Source, other: Source) -> Positions:
@@ -88,23 +70,19 @@ class Batch:
 
     def places(self, at: str) -> Int[Tensor, " prompts"]:
         """One place for each prompt."""
-        rows = np.array(list({index: row for row, index in enumerate(self.prompt_of_row)}.values()))
+        rows = np.array(list(self.row_of_prompt.values()))
         return self.tensor(rows * self.width + self.first(at)[rows])
 
-    def span(self, start: Positions) -> Span:
-        if start.tobytes() not in self._spans:
-            counts = self.lengths - start
-            steps = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-            real = np.arange(counts.max()) < counts[:, None]
-            positions = start[:, None] + steps
-            self._spans[start.tobytes()] = Span(
-                places=self.tensor((np.arange(len(start))[:, None] * self.width + positions)[real]),
-                positions=self.tensor(positions[real]),
-                pad=self.tensor((counts.cumsum() - counts)[:, None] + steps),
-                unpad=self.tensor(np.flatnonzero(real)),
-                distance=self.tensor((positions[:, None, :, None] - np.arange(self.width)).astype(np.int32)),
-            )
-        return self._spans[start.tobytes()]
+    def span(self, start: Positions, labels: frozenset[str] | None = None) -> Span:
+        """Each row's tokens from `start` on: all of them, or those at these labels and at the end."""
+        key = start.tobytes(), labels
+        if key not in self._spans:
+            positions = np.arange(self.width)
+            chosen = (positions >= start[:, None]) & (positions < self.lengths[:, None])
+            if labels is not None:
+                chosen &= np.any([self._labelled(label) for label in labels | {END}], axis=0)
+            self._spans[key] = Span.of(np.flatnonzero(chosen), self.width, self.device)
+        return self._spans[key]
 
     @property
     def scored(self) -> Span:
@@ -123,6 +101,11 @@ class Batch:
 
     def tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.as_tensor(array, device=self.device)
+
+    def _labelled(self, at: str) -> NDArray[np.bool_]:
+        """The end includes every later token at which a part of an answer is predicted."""
+        distance = np.arange(self.width) - self.first(at)[:, None]
+        return np.asarray(distance >= 0 if at == END else distance == 0)
 
     def _texts_of(self, source: Source) -> list[Text]:
         return [source.texts[index] for index, _ in self._rows]

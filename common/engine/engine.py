@@ -1,14 +1,13 @@
 """Runs interventions over prompts in chunks, under a memory budget. Only per-prompt numbers outlive a chunk."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 import torch
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from common.engine.backend import Backend, Record
+from common.engine.backend import Backend, Record, scaled
 from common.engine.batch import Batch
 from common.engine.donors import Donors
 from common.engine.interventions import Fill, Intervention, Source, Watch
@@ -31,9 +30,18 @@ class Workspace:
         self.model, self.backend, self.batch_size, self.progress = model, backend, batch_size, progress
         on_gpu = model.device.type == "cuda"
         self.budget = torch.cuda.mem_get_info(model.device)[0] // 12 if on_gpu else _CPU_BUDGET
-        self.records: LRUCache[tuple[Source, Rows], Record] = LRUCache(
+        self.records: LRUCache[tuple[Intervention, Rows], Record] = LRUCache(
             self.budget * _RECORDS_KEPT, lambda record: record.activations.nbytes
         )
+
+    def recall(self, run: Intervention, batch: Batch, record: Callable[[], Record]) -> Record:
+        if (run, batch.indices) in self.records:
+            return self.records[run, batch.indices]
+        with torch.no_grad():
+            made = record()
+        if made.activations.nbytes <= self.records.maxsize:
+            self.records[run, batch.indices] = made
+        return made
 
     def halve(self, failed: int) -> None:
         self.budget //= 2
@@ -71,21 +79,17 @@ class Engine:
         for base in dict.fromkeys(run.base for run in runs if run.patches):
             chosen = [run for run in runs if run.patches and run.base is base]
             donors = Donors(records[base].batch, records, means, self.model.output_weight)
-            report = partial(_scaled, done, len(chosen) / len(runs))
-            results = self.backend.run(records[base], chosen, donors, self.workspace.budget, report, watch)
+            report = scaled(done, len(chosen) / len(runs))
+            results = self.backend.run(records[base], chosen, donors, self.workspace, report, watch)
             scores.update(zip(chosen, results, strict=True))
         return torch.stack([scores[run] for run in runs])
 
     def record(self, batch: Batch, source: Source, like: Record | None = None) -> Record:
-        cache = self.workspace.records
-        if (source, batch.indices) in cache:
-            return cache[source, batch.indices]
-        own = (like.batch if like else batch).laid_out_for(source)
-        with torch.no_grad():
-            record = self.backend.record(own, source, like if like and like.batch is own else None)
-        if record.activations.nbytes <= cache.maxsize:
-            cache[source, batch.indices] = record
-        return record
+        def anew() -> Record:
+            own = (like.batch if like else batch).laid_out_for(source)
+            return self.backend.record(own, source, like if like and like.batch is own else None)
+
+        return self.workspace.recall(Intervention(source), batch, anew)
 
     def per_prompt(
         self, rows: Rows, work: Callable[[Batch, Done], torch.Tensor], cost: int = 1
@@ -98,7 +102,7 @@ class Engine:
         while chunks:
             chunk = chunks.pop(0)
             try:
-                output = work(self.batch(chunk), partial(_scaled, done, len(chunk) / len(rows)))
+                output = work(self.batch(chunk), scaled(done, len(chunk) / len(rows)))
             except (MemoryError, RuntimeError) as error:
                 if not _out_of_memory(error):
                     raise
@@ -137,11 +141,8 @@ class Engine:
     def _corrupt_records(self, wanted: set[int]) -> Iterator[Record]:
         for chunk in self.chunks(tuple(range(len(self.examples)))) if wanted else ():
             if wanted.intersection(chunk):
-                yield self.record(self.batch(chunk), self.corrupt, self.workspace.records.get((self.clean, chunk)))
-
-
-def _scaled(done: Done, weight: float, share: float) -> None:
-    done(weight * share)
+                clean = self.workspace.records.get((Intervention(self.clean), chunk))
+                yield self.record(self.batch(chunk), self.corrupt, clean)
 
 
 def _out_of_memory(error: Exception) -> bool:

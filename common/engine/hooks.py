@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from common.circuits.graph import LOGITS, QKV, Kind
-from common.engine.backend import Activations, Record, Trace
+from common.engine.backend import Activations, Memory, Record, Trace
 from common.engine.batch import Batch
 from common.engine.donors import Donors
 from common.engine.embeddings import embedding_shift
@@ -32,7 +32,7 @@ class HooksBackend:
         base: Record,
         runs: Sequence[Intervention],
         donors: Donors,
-        budget: int,
+        memory: Memory,
         done: Callable[[float], None],
         watch: Watch | None = None,
     ) -> Float[Tensor, "runs prompts *features"]:

@@ -55,7 +55,7 @@ class Means:
         missing = groups - means.keys()
         for record in self._records({index for index, group in enumerate(self._groups) if group in missing}):
             run, rows = record.activations, defaultdict(list)
-            for index, row in {index: row for row, index in enumerate(record.batch.prompt_of_row)}.items():
+            for index, row in record.batch.row_of_prompt.items():
                 rows[self._groups[index]].append(row)
             for group in missing & rows.keys():
                 shares = [

@@ -1,19 +1,22 @@
 """The fast back end, and the check that it matches the model it runs on."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from common.engine.backend import Record, Trace
+from common.circuits.graph import Kind
+from common.engine.backend import Memory, Record, Trace, scaled
 from common.engine.batch import Batch
 from common.engine.donors import Donors
 from common.engine.embeddings import embedding_shift
-from common.engine.fast.forward import Forward
-from common.engine.fast.plan import passes, plan
+from common.engine.fast.forward import Forward, HeadPatch
+from common.engine.fast.plan import origin, passes, plan, root_of
 from common.engine.fast.replay import Replay, sending_stages
-from common.engine.interventions import Intervention, Source, Watch
+from common.engine.interventions import Intervention, Source, Stage, Watch
 from common.models.blocks import FAMILIES, Blocks
 from common.models.model import Model
 from common.prompts.pairs import Example, Score, Text
@@ -42,19 +45,40 @@ class FastBackend:
         base: Record,
         runs: Sequence[Intervention],
         donors: Donors,
-        budget: int,
+        memory: Memory,
         done: Callable[[float], None],
         watch: Watch | None = None,
     ) -> Float[Tensor, "runs prompts *features"]:
-        n_layers = len(self._blocks.layers)
-        branches = plan(runs, base.batch, n_layers)
-        groups = passes(branches, budget // (self._model.bytes_per_stream * (_TABLES + len(sending_stages(branches)))))
-        work = sum(len(branch.span) * (2 * n_layers + 1 - branch.step) for group in groups for branch in group)
-        scores: dict[Intervention, Tensor] = {}
-        for group in groups:
-            results = Replay(self._blocks, base, donors, group, watch).results(lambda tokens: done(tokens / work))
-            scores.update(zip((branch.run for branch in group), results, strict=True))
+        by_root = defaultdict(list)
+        for run in runs:
+            by_root[root_of(run, self._model.graph)].append(run)
+        n_layers, scores = len(self._blocks.layers), dict[Intervention, Tensor]()
+        for root, members in by_root.items():
+            record = (
+                memory.recall(root, base.batch, partial(self._patched, base, root, donors)) if root.patches else base
+            )
+            if root in members and not watch:
+                scores[root] = record.scores
+                done(1 / len(runs))
+            if not (members := [run for run in members if run not in scores]):
+                continue
+            branches = plan(root, members, base.batch, n_layers)
+            bytes_per_token = self._model.bytes_per_stream * (_TABLES + len(sending_stages(branches)))
+            groups = passes(branches, memory.budget // bytes_per_token)
+            work = sum(len(branch.span) * (2 * n_layers + 1 - branch.step) for group in groups for branch in group)
+            for group in groups:
+                replay = Replay(self._blocks, root, record, donors, group, watch)
+                results = replay.results(scaled(done, len(members) / len(runs) / work))
+                scores.update(zip((branch.run for branch in group), results, strict=True))
         return torch.stack([scores[run] for run in runs])
+
+    def _patched(self, base: Record, root: Intervention, donors: Donors) -> Record:
+        def apply(layer: int, heads: Tensor, places: Tensor) -> Tensor:
+            stage = Stage(layer, Kind.HEAD)
+            return donors.overwrite(heads, stage, root.outputs[stage], places)
+
+        shift, patch = embedding_shift(self._model, base.batch, base.source), HeadPatch(origin(root, base.batch), apply)
+        return Forward(self._blocks, base.batch, base.source, base, shift, patch).record()
 
 
 def obstacle(model: Model) -> str | None:

@@ -1,6 +1,7 @@
-"""An unpatched run on packed tokens. Tokens that it shares with a recorded run are not computed again."""
+"""A whole run on packed tokens. Tokens that it shares with a recorded run are not computed again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from common.circuits.graph import QKV
 from common.engine.backend import Activations, Record, Trace
-from common.engine.batch import Batch, Span
+from common.engine.batch import Batch, Positions
 from common.engine.interventions import Source
+from common.engine.spans import Span
 from common.models.blocks import Blocks, Layer, Step
 
 
@@ -27,13 +29,27 @@ def attend(
     return mixed.transpose(1, 2).flatten(0, 1).index_select(0, span.unpad)
 
 
+class HeadPatch(NamedTuple):
+    """Changes what the heads write. A record still holds what they computed."""
+
+    start: Positions  # nothing changes before it
+    apply: Callable[[int, Tensor, Tensor], Tensor]  # takes the layer, the heads' outputs and their places
+
+
 class Forward:
     def __init__(
-        self, blocks: Blocks, batch: Batch, source: Source, like: Record | None, shift: Tensor | None = None
+        self,
+        blocks: Blocks,
+        batch: Batch,
+        source: Source,
+        like: Record | None,
+        shift: Tensor | None = None,
+        patch: HeadPatch | None = None,
     ) -> None:
-        self._blocks, self._batch, self._source = blocks, batch, source
+        self._blocks, self._batch, self._source, self._patch = blocks, batch, source, patch
         self._like = like.activations if like else None
-        self._span = batch.span(batch.first_difference(source, like.source) if like else np.zeros_like(batch.ends))
+        start = batch.first_difference(source, like.source) if like else np.zeros_like(batch.ends)
+        self._span = batch.span(np.minimum(start, patch.start) if patch else start)
         self._rotation = blocks.rotation(self._span.positions)
         self._own = Activations()
         self._inlets: list[Tensor] = []  # q, k, v and the MLP's input for each layer, if there are gradients
@@ -69,7 +85,8 @@ class Forward:
         normed = layer.attention_norm(stream)
         qkv = [layer.project(name, normed) for name in QKV]
         heads, keys, values = self._attention(index, *qkv)
-        attended = stream + layer.output(heads.flatten(1))
+        written = self._patch.apply(index, heads, self._span.places) if self._patch else heads
+        attended = stream + layer.output(written.flatten(1))
         mlp_input = (stream if self._blocks.parallel else attended).view_as(stream)  # a node of its own for autograd
         mlp = layer.mlp(mlp_input)
         for part, tensor in zip(self._own.parts, (attended + mlp, heads, mlp, keys, values), strict=True):

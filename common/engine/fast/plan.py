@@ -1,26 +1,32 @@
 """Arranges interventions as a tree, so that each computes only what sets it apart from its parent.
 
 Two runs agree until the first step at which their patches differ, and on all tokens before the first differing
-position. Each run takes as its parent the earlier run, or the unpatched base, that leaves it the least to do.
+position. Each run takes as its parent the earlier run, or the recorded root, that leaves it the least to do.
 Layer n has two steps: 2n attends, 2n + 1 writes the heads' and the MLP's outputs. The last step reads the logits.
+
+Where every head is overwritten except at some labelled positions, as in a faithfulness run, a change can reach no
+other token. Then the root is the run with no exception, and only the labelled tokens are computed.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from common.circuits.graph import Edge, Kind, Node
-from common.engine.batch import Batch, Positions, Span
-from common.engine.interventions import Fill, Intervention, Source, Stage
+from common.circuits.graph import Edge, Graph, Kind, Node
+from common.engine.batch import Batch, Positions
+from common.engine.interventions import Fill, Intervention, Source, Stage, Swap
+from common.engine.spans import Span
+from common.prompts.pairs import END
 
 
 @dataclass(frozen=True, eq=False)
 class Branch:
     run: Intervention
-    parent: "Branch | None"  # None is the recorded base run
+    parent: "Branch | None"  # None is the recorded root
     step: int  # the first that it computes; never before its parent's
     span: Span
 
@@ -36,34 +42,42 @@ def step_of(layer: int, kind: Kind) -> int:
     return 0 if kind == Kind.EMBED else 2 * layer + 1
 
 
-def plan(runs: Sequence[Intervention], batch: Batch, n_layers: int) -> list[Branch]:
-    labels = list({site.at for run in runs for site, _ in run.patches})
-    firsts = np.stack([batch.first(label) for label in labels])
-    n_steps = 2 * n_layers + 1
-    # Row 0 is the base. Equal codes mean equal patches at that step and label.
-    codes = np.zeros((len(runs) + 1, n_steps, len(labels)), np.int32)
-    known: dict[frozenset[object], int] = {}
-    for row, run in enumerate(runs, 1):
-        cells = defaultdict(list)
-        for patch in run.patches:
-            cells[_first_step(patch[0].target, n_layers), labels.index(patch[0].at)].append(patch)
-        for cell, patches in cells.items():
-            codes[row, *cell] = known.setdefault(frozenset(patches), len(known) + 1)
+def root_of(run: Intervention, graph: Graph) -> Intervention:
+    """The run's patches of heads at all positions if they leave no head out, and otherwise its unpatched base."""
+    everywhere = frozenset(
+        (site, donor)
+        for site, donor in run.patches
+        if site.at is None
+        and isinstance(site.target, Node)
+        and site.target.kind == Kind.HEAD
+        and not (donor is Fill.KEEP or isinstance(donor, Swap))
+    )
+    return Intervention(run.base, everywhere if len(everywhere) == len(graph.heads) else frozenset())
 
+
+def plan(root: Intervention, runs: Sequence[Intervention], batch: Batch, n_layers: int) -> list[Branch]:
+    labels = list(dict.fromkeys([None, END, *(site.at for run in runs for site, _ in run.patches)]))
+    firsts = np.stack([batch.first(label) for label in labels])
+    codes = _codes([root, *runs], labels, n_layers)
     order = _usual_first(codes[1:].reshape(len(runs), -1))
     runs, codes[1:] = [runs[index] for index in order], codes[1:][order]
-    origins = np.stack([batch.ends, *(_origin(run, batch) for run in runs)])
+    origins = np.stack([origin(run, batch) for run in (root, *runs)])
     steps = np.zeros(len(runs) + 1, np.int64)
     branches: list[Branch | None] = [None]
     for row, run in enumerate(runs, 1):
         differs = codes[:row] != codes[row]
-        forks = differs.any(2).argmax(1)
-        starts = np.where(differs.any(1)[:, :, None], firsts, batch.ends).min(1)
+        forks, changed = differs.any(2).argmax(1), differs.any(1)
+        starts = np.where(changed[:, :, None], firsts, batch.ends).min(1)
         starts = np.maximum(starts, np.minimum(origins[:row], origins[row]))
-        costs = (n_steps - forks) * (batch.lengths - starts).sum(1)
+        sparse = ~changed[:, 0] & bool(root.patches)
+        reached = changed | codes[row].any(0)
+        reached[:, :2] = False, True
+        labelled = (reached[:, :, None] & (firsts >= starts[:, None])).sum((1, 2))
+        costs = (codes.shape[1] - forks) * np.where(sparse, labelled, (batch.lengths - starts).sum(1))
         parent = int(np.where(steps[:row] <= forks, costs, np.inf).argmin())
         steps[row] = forks[parent]
-        branches.append(Branch(run, branches[parent], int(forks[parent]), batch.span(starts[parent])))
+        only = frozenset(map(str, compress(labels, reached[parent]))) if sparse[parent] else None
+        branches.append(Branch(run, branches[parent], int(forks[parent]), batch.span(starts[parent], only)))
     return [branch for branch in branches if branch is not None]
 
 
@@ -97,6 +111,19 @@ def needed_heads(branches: Sequence[Branch], n_layers: int, n_heads: int) -> dic
     return needed
 
 
+def _codes(runs: Sequence[Intervention], labels: Sequence[str | None], n_layers: int) -> NDArray[np.int32]:
+    """By run, step and label. Equal codes mean equal patches there, and 0 means none."""
+    codes = np.zeros((len(runs), 2 * n_layers + 1, len(labels)), np.int32)
+    known: dict[frozenset[object], int] = {}
+    for row, run in enumerate(runs):
+        cells = defaultdict(list)
+        for patch in run.patches:
+            cells[_first_step(patch[0].target, n_layers), labels.index(patch[0].at)].append(patch)
+        for cell, patches in cells.items():
+            codes[row, *cell] = known.setdefault(frozenset(patches), len(known) + 1)
+    return codes
+
+
 def _usual_first(codes: NDArray[np.int32]) -> NDArray[np.int64]:
     """An order in which runs that begin alike stand together, and the run that others vary comes first."""
     keys = []
@@ -111,7 +138,7 @@ def _first_step(target: Node | Edge, n_layers: int) -> int:
     return 2 * min(target.receiver.layer, n_layers) + (target.receiver.kind == Kind.MLP)
 
 
-def _origin(run: Intervention, batch: Batch) -> Positions:
+def origin(run: Intervention, batch: Batch) -> Positions:
     """Before this position the run equals its base, since every donor does."""
     origin = batch.ends
     for at, donor in {(site.at, donor) for site, donor in run.patches if donor is not Fill.KEEP}:

@@ -1,0 +1,45 @@
+"""Some of a batch's tokens, packed without padding, and how they are laid out for attention."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Int
+from numpy.typing import NDArray
+from torch import Tensor
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Span:
+    places: Int[Tensor, " tokens"]
+    positions: Int[Tensor, " tokens"]
+    pad: Int[Tensor, "rows queries"]  # from packed tokens to a rectangle...
+    unpad: Int[Tensor, " tokens"]  # ...and back
+    distance: Int[Tensor, "rows 1 queries keys"]  # back from each query to each key; negative if it is hidden
+
+    @classmethod
+    def of(cls, places: Indices, width: int, device: torch.device) -> "Span":
+        """The keys are all places of the token's row."""
+        pad, unpad = rectangle(places // width)
+        distance = (places[pad][:, None, :, None] % width - np.arange(width)).astype(np.int32)
+        return cls(*(torch.as_tensor(part, device=device) for part in (places, places % width, pad, unpad, distance)))
+
+    def visible(self, window: int | None) -> Bool[Tensor, "rows 1 queries keys"]:
+        return self.distance >= 0 if window is None else (self.distance >= 0) & (self.distance < window)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
+def rectangle(rows: Indices) -> tuple[Indices, Indices]:
+    """For items with these rows, of which none is empty: the item in each cell, and the cell of each item.
+
+    A short row is filled up with its last item.
+    """
+    order, counts = np.argsort(rows, kind="stable"), np.bincount(rows)
+    columns = np.arange(counts.max())
+    cells = np.empty_like(order)
+    cells[order] = np.flatnonzero(columns < counts[:, None])
+    return order[(counts.cumsum() - counts)[:, None] + np.minimum(columns, counts[:, None] - 1)], cells
