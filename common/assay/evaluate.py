@@ -104,8 +104,9 @@ def _measured(metric: Metric, experiment: Experiment, result: Result) -> Result:
     reporter.stage(label)
     measurement = metric(experiment)
     value = measurement.value
-    quantities = expanded({metric.headline: value, **measurement.quantities})
-    prepare(estimates_in(quantities))
+    given = {metric.headline: value, **measurement.quantities}
+    prepare(estimates_in(given))  # before any function among them asks for its runs one by one
+    quantities = expanded(given)
     float(value)  # raises before the null is paid for, if there is no value
 
     reporter.stage(f"{label}, random circuits")

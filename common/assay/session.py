@@ -1,5 +1,6 @@
 """Answers questions from the cache where it can, and loads the model only when it cannot."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -27,14 +28,27 @@ if TYPE_CHECKING:
 def open_lab(settings: Settings, reporter: Reporter, model: "Model | None" = None) -> Iterator["Lab"]:
     """Torch is imported here, after the flags and files have been checked."""
     reporter.stage(f"Loading {settings.model}")
-    from common.assay.lab import Lab
-    from common.models.loading import load_model, quiet
+    with _without_collection():
+        from common.assay.lab import Lab
+        from common.models.loading import load_model, quiet
 
-    with quiet():
         model = model or load_model(
             settings.model, revision=settings.revision, dtype=settings.dtype, device=settings.device
         )
+    with quiet():
         yield Lab(model, settings, reporter)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The libraries make a million lasting objects as they load, which the collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Remembering(Reporter):

@@ -22,6 +22,7 @@ from common.models.model import Model
 from common.prompts.pairs import Example, Score, Text
 
 _TABLES = 4  # stream, head outputs, keys and values
+_SHARE_FOR_TABLES = 0.25  # larger tables are no faster, and the allocator would fetch fresh pages for each
 
 
 class FastBackend:
@@ -64,7 +65,7 @@ class FastBackend:
                 continue
             branches = plan(root, members, base.batch, n_layers)
             bytes_per_token = self._model.bytes_per_stream * (_TABLES + len(sending_stages(branches)))
-            groups = passes(branches, memory.budget // bytes_per_token)
+            groups = passes(branches, int(memory.budget * _SHARE_FOR_TABLES) // bytes_per_token)
             work = sum(len(branch.span) * (2 * n_layers + 1 - branch.step) for group in groups for branch in group)
             for group in groups:
                 replay = Replay(self._blocks, root, record, donors, group, watch)

@@ -67,9 +67,9 @@ class Replay:
         return torch.cat(scores)
 
     def _attend(self, index: int, tile: Tile) -> None:
-        layer, stream = self._blocks.layers[index], self._stream.index_select(0, tile.slots)
+        layer, stream = self._blocks.layers[index], tile.read(self._stream)
         if index == 0:
-            stream = self._output(Stage(*EMBED[:2]), stream, tile)
+            stream = self._output(Stage(*EMBED[:2]), stream.clone(), tile)
             self._stream.index_copy_(0, tile.slots, stream)
         needed = sorted(set().union(*(self._needed[branch, index] for branch in tile.branches)))
         if not needed:
@@ -91,14 +91,14 @@ class Replay:
         _put(self._heads, tile.slots, few, mixed)
 
     def _write(self, index: int, tile: Tile) -> None:
-        layer, stream = self._blocks.layers[index], self._stream.index_select(0, tile.slots)
-        heads = self._output(Stage(index, Kind.HEAD), self._heads.index_select(0, tile.slots), tile)
+        layer, stream = self._blocks.layers[index], tile.read(self._stream)
+        heads = self._output(Stage(index, Kind.HEAD), tile.read(self._heads), tile)
         attended = layer.output(heads.flatten(1)).add_(stream)
         mlp = layer.mlp(self._input(Stage(index, Kind.MLP), stream if self._blocks.parallel else attended, tile))
         self._stream.index_copy_(0, tile.slots, attended + self._output(Stage(index, Kind.MLP), mlp, tile))
 
     def _read(self, tile: Tile) -> Float[Tensor, "branches prompts"]:
-        stream = self._input(Stage(*LOGITS[:2]), self._stream.index_select(0, tile.slots), tile)
+        stream = self._input(Stage(*LOGITS[:2]), tile.read(self._stream), tile)
         hidden = self._blocks.final_norm(stream).unflatten(0, (len(tile.branches), -1))
         return self._batch.readout.from_hidden(hidden, self._blocks.unembed)
 

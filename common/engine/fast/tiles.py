@@ -66,6 +66,13 @@ class Tile:
         self._owners = np.repeat(np.arange(len(branches)), list(map(len, spans)))
         self._slots = self._addresses[self._owners, self.places.cpu().numpy()]
         self.slots = self._batch.tensor(self._slots)
+        self._together = bool((np.diff(self._slots) == 1).all())
+
+    def read(self, table: Tensor) -> Tensor:
+        """The tile's rows of a table. Autograd needs a copy, since the table is written to later."""
+        if self._together and not torch.is_grad_enabled():
+            return table[self._slots[0] : self._slots[-1] + 1]
+        return table.index_select(0, self.slots)
 
     def parts(self) -> Iterator[tuple[Branch, slice]]:
         return zip(self.branches, self.ranges, strict=True)
