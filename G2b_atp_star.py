@@ -50,7 +50,7 @@ def measure(experiment: Experiment) -> Measurement:
             "rank_agreement_atp": check.rank_agreement(abs(check_signed)),
             "atp_per_edge": {claim.name: signed[claim.index] for claim in found.claims},
         }
-    share = scores.map(lambda values: above_peers(values, found.kinds, found.claimed, quantile).mean(1))
+    share = scores.map(lambda values: above_peers(values, found.kinds, found.claimed, quantile).mean(1)).mirrored()
     return Measurement(
         share,
         {

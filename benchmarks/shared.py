@@ -9,10 +9,22 @@ from typing import TypeVar
 
 import torch
 
+from common import Experiment
+from common.assay.inputs import read_inputs
+from common.assay.lab import Lab
+from common.assay.reporter import Reporter
+from common.models.model import Model
+from common.settings import Settings
+
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "data" / "ioi_50.csv"
 
 T = TypeVar("T")
+
+
+def set_up(model: Model, settings: Settings) -> Experiment:
+    inputs = read_inputs(settings)
+    return Lab(model, settings, Reporter()).experiment(inputs.subjects[0], inputs.circuit)
 
 
 def timed(work: Callable[[], T]) -> tuple[float, T]:

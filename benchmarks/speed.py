@@ -1,90 +1,87 @@
-"""Head patching and edge attribution beside plain TransformerLens, in one run, with loading excluded.
+"""Head patching and edge attribution beside TransformerLens, in one run, with loading excluded.
 
 uv run python benchmarks/speed.py [MODEL]
 """
 
 import sys
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
-from common.assay.experiment import Experiment
-from common.assay.inputs import read_inputs
-from common.assay.lab import Lab
-from common.assay.reporter import Reporter
+import peers
 from common.assay.runner import run
 from common.assay.scripts import find_script
+from common.circuits.files import published
+from common.circuits.graph import head
 from common.engine.attribution import edge_attributions
-from common.models.loading import load_model
+from common.models.loading import load_model, quiet
 from common.models.model import Model
 from common.settings import Settings
-from shared import GOLDEN, machine, timed
+from shared import GOLDEN, machine, set_up, timed
+
+PEER_PROMPTS = 4  # for its edge attribution, whose time is the same for each prompt
 
 
-class Peer:
-    """The loop that a researcher would write: one batch, one cached run, one hooked run for each head."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        self.bridge, engine = experiment.lab.model.bridge, experiment.bench.engine
-        batch = engine.batch(experiment.bench.rows)
-        self.clean, self.corrupt = batch.tokens(engine.clean), batch.tokens(engine.corrupt)
-        self.rows, self.ends = torch.arange(len(batch.ends)), torch.tensor(batch.ends)
-        self.right = torch.tensor([example.answers[0][0] for example in engine.examples])
-        self.wrong = torch.tensor([example.wrong_answers[0][0] for example in engine.examples])
-        self.heads = experiment.circuit.heads
-
-    def score(self, logits: torch.Tensor) -> float:
-        return float((logits[self.rows, self.ends, self.right] - logits[self.rows, self.ends, self.wrong]).mean())
-
-    @torch.no_grad()
-    def forward(self) -> float:
-        return self.score(self.bridge(self.clean))
-
-    @torch.no_grad()
-    def patch_each_head(self) -> dict[str, float]:
-        _, cache = self.bridge.run_with_cache(self.corrupt, names_filter=lambda name: name.endswith("hook_z"))
-
-        def corrupt(z: torch.Tensor, hook: Any, name: str, head: int) -> torch.Tensor:
-            z[:, :, head] = cache[name][:, :, head]
-            return z
-
-        clean, effects = self.forward(), {}
-        for node in self.heads:
-            name = f"blocks.{node.layer}.attn.hook_z"
-            logits = self.bridge.run_with_hooks(
-                self.clean, fwd_hooks=[(name, partial(corrupt, name=name, head=node.head))]
-            )
-            effects[str(node)] = clean - self.score(logits)
-        return effects
+def peak() -> float:
+    """The best rate of one large matrix product, in FLOP/s."""
+    square = torch.randn(2048, 2048)
+    return 2 * 2048**3 / min(timed(lambda: square @ square)[0] for _ in range(8))
 
 
-def set_up(model: Model, settings: Settings) -> Experiment:
-    inputs = read_inputs(settings)
-    return Lab(model, settings, Reporter()).experiment(inputs.subjects[0], inputs.circuit)
+def products(work: Callable[[], object]) -> int:
+    with FlopCounterMode(display=False) as counter:
+        work()
+    return sum(n for op, n in counter.get_flop_counts()["Global"].items() if str(op) in ("aten.mm", "aten.addmm"))
 
 
 def compare_patching(label: str, model: Model, settings: Settings) -> None:
     experiment = set_up(model, settings)
-    peer_seconds, expected = timed(Peer(experiment).patch_each_head)
-    seconds, report = timed(lambda: run(find_script("mediation_v2"), settings, model=model))
-    found = report.results[0].quantities["nie_per_head"]
+    ours = partial(run, find_script("mediation_v2"), settings, model=model)
+    flops = products(ours)
+    peer_seconds, expected = timed(peers.Loop(experiment).patch_each_head)
+    best, (seconds, report) = peak(), timed(ours)
+    best, found = max(best, peak()), report.results[0].quantities["nie_per_head"]
     same = "" if experiment.circuit.labels else f", differing by {max(abs(found[h] - expected[h]) for h in found):.0e}"
-    print(f"{label}: {seconds:.1f} s against {peer_seconds:.1f} s, {peer_seconds / seconds:.1f}x{same}")
+    print(
+        f"{len(found)} heads, {label}: {seconds:.1f} s against {peer_seconds:.1f} s, {peer_seconds / seconds:.1f}x"
+        f"{same}; {flops / seconds / 1e9:.0f} GFLOP/s, {flops / seconds / best:.0%} of the peak of {best / 1e9:.0f}"
+    )
+
+
+def compare_attribution(model: Model, settings: Settings) -> None:
+    experiment = set_up(model, settings)
+    engine, rows = experiment.bench.engine, experiment.bench.rows
+    forward = min(timed(peers.Loop(experiment).forward)[0] for _ in range(2))
+    seconds, edges = timed(lambda: edge_attributions(engine, engine.corrupt, rows))
+    print(f"{edges.shape[-1]:,} edge attributions: {seconds:.1f} s, {seconds / forward:.1f} plain forward passes")
+    few = rows[:PEER_PROMPTS]
+    seconds, ours = timed(lambda: edge_attributions(engine, engine.corrupt, few)[:, 0])
+    peer_seconds, theirs = timed(lambda: [peers.edge_attribution(experiment, row) for row in few])
+    theirs = np.array([peers.in_our_order(scores, experiment) for scores in theirs])
+    print(
+        f"on {len(few)} prompts: {seconds:.1f} s against {peer_seconds:.1f} s, {peer_seconds / seconds:.0f}x, "
+        f"differing by {np.linalg.norm(ours - theirs) / np.linalg.norm(theirs):.0e} of their norm"
+    )
 
 
 def main(name: str = "gpt2") -> None:
     model = load_model(name)
     print(f"{name}, {machine()}")
-    golden = Settings(model=name, prompts=str(GOLDEN), circuit="ioi", n_null=0)
-    experiment = set_up(model, golden)
-    forward = min(timed(Peer(experiment).forward)[0] for _ in range(3))
-    compare_patching("26 heads, all positions", model, golden)
-    compare_patching("26 heads, declared positions", model, Settings(model=name, n_null=0))
-    engine = experiment.bench.engine
-    seconds, edges = timed(lambda: edge_attributions(engine, engine.corrupt, experiment.bench.rows))
-    print(f"{edges.shape[-1]:,} edge attributions: {seconds:.1f} s, {seconds / forward:.1f} plain forward passes")
+    if name == "gpt2":
+        golden = Settings(prompts=str(GOLDEN), circuit="ioi", n_null=0)
+        compare_patching("all positions", model, golden)
+        compare_patching("declared positions", model, Settings(n_null=0))
+        compare_attribution(model, golden)
+        return
+    # As many heads as IOI has in GPT-2, at the same relative depths.
+    graph, depths = model.graph, [node.layer / 12 for node in published("ioi").heads]
+    heads = (head(int(depth * graph.n_layers), number % graph.n_heads) for number, depth in enumerate(depths))
+    compare_patching("all positions", model, Settings(model=name, heads=",".join(map(str, heads)), n_null=0))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with quiet():
+        main(*sys.argv[1:])

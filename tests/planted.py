@@ -23,14 +23,14 @@ _BALLAST = 1e4
 
 
 class Planted:
-    def __init__(self, layers=3, tokens=None):
+    def __init__(self, layers=3, tokens=None, heads=HEADS):
         tokens = {"on": {"cue": 1}, "off": {}, **(tokens or {})}
         self.vocabulary = list(dict.fromkeys(["<s>", "?", "yes", "no", *tokens, *FILLERS]))
         config = transformers.GPT2Config(
             vocab_size=len(self.vocabulary),
             n_embd=WIDTH,
             n_layer=layers,
-            n_head=HEADS,
+            n_head=heads,
             n_positions=CONTEXT,
             n_inner=8,
             activation_function="relu",
@@ -40,6 +40,7 @@ class Planted:
         )
         self.model = transformers.GPT2LMHeadModel(config).double().requires_grad_(False)
         self._features, self._units = {}, [0] * layers
+        self._d_head = WIDTH // heads
         for name, parameter in self.model.named_parameters():
             parameter.fill_(_BALLAST * (2 / WIDTH) ** 0.5 if "ln_" in name and name.endswith("weight") else 0)
         body = self.model.transformer
@@ -53,18 +54,18 @@ class Planted:
         self.model.lm_head.weight[self.vocabulary.index(token)] = self._read(reads)
         return self
 
-    def head(self, layer, index, reads, writes, at=END, unless=None, also=()):
+    def head(self, layer, index, reads, writes, at=END, unless=None, also=(), sharp=SHARP):
         """Copies `reads` from position `at` to `writes`; `also` are more such pairs. `unless` turns it to BOS."""
         attention = self.model.transformer.h[layer].attn
-        query, key, value = (part * WIDTH + index * D_HEAD for part in range(3))
-        attention.c_attn.weight[:, query] = self._read({"one": SHARP * D_HEAD**0.5})
+        query, key, value = (part * WIDTH + index * self._d_head for part in range(3))
+        attention.c_attn.weight[:, query] = self._read({"one": sharp * self._d_head**0.5})
         attention.c_attn.weight[:, key] = self._read({f"at{at}": 2, "at0": 1})
         if unless:
-            attention.c_attn.weight[:, query + 1] = self._read({unless: SHARP * D_HEAD**0.5})
+            attention.c_attn.weight[:, query + 1] = self._read({unless: sharp * self._d_head**0.5})
             attention.c_attn.weight[:, key + 1] = self._read({"at0": 2})
         for channel, (source, target) in enumerate([(reads, writes), *also]):
             attention.c_attn.weight[:, value + channel] = self._read(source)
-            attention.c_proj.weight[index * D_HEAD + channel] = self._write(target)
+            attention.c_proj.weight[index * self._d_head + channel] = self._write(target)
         return self
 
     def relu(self, layer, reads, writes):

@@ -50,6 +50,23 @@ def test_scrubbing_keeps_all_with_the_true_variable_and_nothing_with_another(mea
     assert kept(chain_claim(1, variable="cue")) == near(0)
 
 
+def test_scrubbing_fails_a_claim_that_has_only_the_last_role_right(measure):
+    circuit = claim({"a": "L0H1", "b": "L1H1", "c": "L2H0"}, "a -> b", "b -> c", variable="cue")
+    result = measure("causal_scrubbing", planted.chain, circuit, both_ways(48))
+    assert (result.quantities["kept_per_scrub"]["all roles"], result.value) == near((1, 0))
+
+
+def test_meeting_the_thresholds_is_no_pass_where_random_circuits_do_as_well(plant):
+    """Any circuit with one head of the chain mediates all of the effect, and a third of random ones have one."""
+    with_null, without = (
+        verdict_of("a06", experiment(plant(planted.chain), planted.pairs(), "L0H0,L1H5,L2H5", n_null=n))
+        for n in (99, 0)
+    )
+    assert (with_null.verdict, without.verdict, without.p_value) == ("incomplete", "pass", None)
+    assert with_null.p_value == pytest.approx(1 - (7 / 8) ** 3, abs=0.12)
+    assert "random circuits do as well" in with_null.reason
+
+
 def test_the_ladder_names_its_rung(plant):
     def reached(circuit):
         found = verdict_of("a01", experiment(plant(planted.chain), both_ways(48), circuit))

@@ -49,12 +49,20 @@ def test_a_one_sided_model_has_a_signed_effect():
     assert measured("context", lambda item: item.context.feature == "up")["signed_effect"] == pytest.approx(1)
 
 
-@given(st.sampled_from(PARTS), st.integers(0, 10**6), st.floats(0, 1))
-def test_neither_part_can_exceed_the_total(part, seed, rate):
-    found = measured(part, lambda item: random.Random(f"{seed}{item.sentences}").random() < rate, seed=seed)
-    assert min(found["mediated_effect"], found["surface_effect"]) >= 0
-    assert max(found["mediated_effect"], found["surface_effect"]) <= found["flip_rate"] + 1e-9
-    assert found["mediated_effect"] + found["surface_effect"] == pytest.approx(found["flip_rate"])
+@given(st.sampled_from(PARTS), st.integers(0, 10**6), st.sampled_from(["frame", "feature"]))
+def test_any_model_that_reads_one_side_has_that_part_as_its_total(part, seed, reads):
+    """Its answer is a random function of the other part, and of this one's wording or else its feature."""
+    contexts, pairs = built_in_contexts(), [pair for pair in built_in_word_pairs() if pair.feature != "none"]
+
+    def answer(item):
+        seen = getattr(getattr(item, part), reads)
+        other = item.words if part == "context" else item.context
+        return random.Random(f"{seed}{sorted(seen)}{other}").random() < 0.5
+
+    found = measured(part, answer, contexts, pairs, seed)
+    read, unread = ("surface_effect", "mediated_effect")[:: 1 if reads == "frame" else -1]
+    assert (found[read], found[unread]) == pytest.approx((found["flip_rate"], 0))
+    assert found["flip_rate"] > 0
 
 
 def test_own_items_in_any_spelling(tmp_path):

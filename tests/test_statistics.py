@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from scipy import linalg, stats
 
 from common import NotApplicable
+from common.assay.null import summary
+from common.assay.scripts import find_script
 from common.circuits.files import published
 from common.circuits.graph import Graph
 from common.errors import NonFinite
@@ -43,6 +45,36 @@ def test_intervals_of_a_ratio_cover_the_truth():
         low, high = intervals([part.mean() / whole.mean()])[0]
         covered += low <= 0.6 <= high
     assert 182 <= covered <= 198
+
+
+@pytest.mark.parametrize("hits", [0, 1, 25, 49, 50])
+def test_the_interval_of_a_rate_is_near_jeffreys(hits):
+    rate = samples(np.arange(50) < hits)[0].positive.rate()
+    low, high = stats.beta.interval(0.95, hits + 0.5, 50 - hits + 0.5)
+    assert float(rate) == pytest.approx(hits / 50)
+    assert intervals([rate])[0] == pytest.approx((low, high), abs=0.02)
+
+
+def test_a_rate_counts_only_the_units_that_it_is_among():
+    hit, counted = samples([1, 1, 0, 1, 0], [1, 1, 1, 0, 0])
+    assert float(hit.positive.rate(among=counted.positive)) == pytest.approx(2 / 3)
+
+
+def test_one_random_value_in_twenty_exceeds_the_nulls_95th_percentile():
+    values = np.random.default_rng(0).normal(size=(4000, 20))
+    exceeded = [row[0] > summary(find_script("eap"), row[0], row[1:], 50).p95 for row in values]
+    assert np.mean(exceeded) == pytest.approx(0.05, abs=0.01)
+
+
+def test_a_mirrored_interval_holds_the_truth_that_noise_hides():
+    """One effect of 1 among 100 of 0.02 is a third of the summed sizes. Noise makes it look like less."""
+    rng, covered = np.random.default_rng(3), Counter()
+    for _ in range(30):
+        (effects,) = samples(rng.normal(np.r_[1, [0.02] * 100], 0.1, (50, 101)))
+        share = abs(effects.mean()).map(lambda sizes: sizes[:, 0] / sizes.sum(1))
+        for name, (low, high) in zip(("plain", "mirrored"), intervals([share, share.mirrored()]), strict=True):
+            covered[name] += low <= 1 / 3 <= high
+    assert covered["plain"] < 20 < 27 <= covered["mirrored"]
 
 
 def test_numerator_and_denominator_are_resampled_together():

@@ -6,13 +6,12 @@ from typing import Any
 
 from common.assay.experiment import Experiment
 from common.assay.metric import Measurement, Metric, Protocol, Threshold
-from common.assay.null import compare_with_null
+from common.assay.null import as_good, compare_with_null, is_significant, joint_p_value
 from common.assay.quantities import cancellation_warnings, estimates_in, expanded, values_and_intervals
-from common.assay.results import NullSummary, ProtocolResult, Result, Verdict
+from common.assay.results import ProtocolResult, Result, Verdict
 from common.errors import InputError, NonFinite, NotApplicable
 from common.stats.estimates import prepare
 
-SIGNIFICANT = 0.05
 _LEAST_ACCURACY = 0.65
 
 
@@ -76,19 +75,20 @@ def straddles(result: Result) -> bool:
     return len(set(map(Threshold(result.comparison, result.threshold).passes, result.ci))) > 1
 
 
-def beats_null(null: NullSummary) -> bool:
-    """As clearly as so many random circuits can show."""
-    return null.p_value <= max(SIGNIFICANT, 1 / (1 + null.n))
-
-
 def verdict(protocol: Protocol, results: Sequence[Result]) -> ProtocolResult:
     outcomes = {result.outcome for result in results if result.threshold is not None}
     decided: Verdict = "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "incomplete"
+    joint, reason = joint_p_value(results), None
+    # Random circuits hold some real heads, and in a small model many of them meet every threshold.
+    if decided == "pass" and joint and not is_significant(*joint):
+        decided, reason = "incomplete", f"Every threshold is met, but {as_good(*joint)}."
     return ProtocolResult(
         protocol=protocol.name,
         model=results[0].model,
         task=results[0].task,
         verdict=decided,
+        p_value=joint[0] if joint else None,
+        reason=reason,
         title=protocol.about.title,
         conclusion=protocol.conclusion({r.metric: r.outcome for r in results}) if protocol.conclusion else None,
         establishes=protocol.about.paragraph("Establishes"),
@@ -117,9 +117,8 @@ def _measured(metric: Metric, experiment: Experiment, result: Result) -> Result:
         quantities |= {metric.headline: value - result.null.p95, f"raw_{metric.headline}": value}
     result = filled(result, measurement, quantities)
     result.warnings = list(cancellation_warnings(quantities, experiment.gap))
-    if (null := result.null) and not beats_null(null):
-        as_good = round(null.p_value * (1 + null.n)) - 1
-        result.warnings.append(f"{as_good} of {null.n} random circuits do as well, so this is weak evidence.")
+    if (null := result.null) and not is_significant(null.p_value, null.n):
+        result.warnings.append(f"{as_good(null.p_value, null.n)}, so this is weak evidence.")
     return result
 
 

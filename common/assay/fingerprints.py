@@ -4,13 +4,12 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cache
-from importlib import resources
 from pathlib import Path
 
 from common.assay.inputs import Inputs, Subject, read_controls
 from common.assay.metric import Metric
 from common.assay.provenance import packages
-from common.assay.scripts import all_scripts
+from common.assay.scripts import all_scripts, installation
 from common.models.hub import commit_of
 from common.probes.files import read_stimuli
 from common.settings import OF_SOME_METRICS, Settings
@@ -34,7 +33,7 @@ def of_question(metric: Metric, subjects: Iterable[Subject], inputs: Inputs, set
         list(map(_content, subjects)),
         None if metric.compares_tasks else (inputs.circuit, settings.discovers),
         list(map(_content, read_controls(settings))) if "controls" in metric.options else None,
-        read_stimuli(settings.stimuli).get(metric.name),
+        read_stimuli(settings.stimuli).get(metric.name) if "stimuli" in metric.options else None,
     )
 
 
@@ -49,7 +48,7 @@ def of_weights(name: str, revision: str | None) -> str | None:
 @cache
 def of_code() -> str:
     """The source itself, since a version number stays the same while a checkout is edited."""
-    root = Path(str(resources.files("common"))).parent
+    root = installation()
     files = {root / f"{module.replace('.', '/')}.py" for module in all_scripts()}
     files |= {*root.glob("common/**/*.py"), *root.glob("circuits/*.yaml")}
     return digest(packages(), [file.read_bytes() for file in sorted(files)])

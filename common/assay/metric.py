@@ -44,7 +44,9 @@ class Null:
     """How a metric is compared with random circuits."""
 
     prompts: int | None = None  # a costly metric uses only the first so many, for its own circuit too
-    subtracted: bool = False  # the value is what exceeds the null's 95th percentile
+    # The value is what exceeds the null's 95th percentile. Then `prompts` suits only a metric in which no heads score
+    # 0 on any prompts, or the bar would stand higher or lower on the few than on all.
+    subtracted: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,25 @@
 """The null: the same metric on random circuits of the same shape."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from common.assay.experiment import Experiment
 from common.assay.metric import Measurement, Metric
-from common.assay.results import NullSummary
+from common.assay.results import NullSummary, Result
 from common.circuits.circuit import Circuit
 from common.errors import NotApplicable
-from common.stats.estimates import prepare
+from common.stats.estimates import Array, prepare
 
+SIGNIFICANT = 0.05
 _TIE = 1e-6  # the same run may round differently in another batch
 
 
-def random_circuits(experiment: Experiment, count: int, purpose: str = "null") -> list[Circuit]:
-    rng = experiment.rng(purpose)
-    return [experiment.circuit.random_like(experiment.graph, rng) for _ in range(count)]
+def random_circuits(experiment: Experiment) -> list[Circuit]:
+    """The same ones for every metric, so that they can be compared on a whole protocol."""
+    rng = experiment.rng("null")
+    return [experiment.circuit.random_like(experiment.graph, rng) for _ in range(experiment.settings.n_null)]
 
 
 def compare_with_null(metric: Metric, experiment: Experiment, own: Measurement) -> NullSummary | None:
@@ -28,23 +31,60 @@ def compare_with_null(metric: Metric, experiment: Experiment, own: Measurement) 
             own = metric(experiment)
         except NotApplicable:
             return None
-    estimates = []
-    for circuit in random_circuits(experiment, experiment.settings.n_null):
+    others = values_of(metric, experiment, random_circuits(experiment))
+    return summary(metric, own.value.point, others, own.n_items or len(experiment.bench.rows))
+
+
+def values_of(metric: Metric, experiment: Experiment, circuits: Sequence[Circuit]) -> Array:
+    """NaN where the metric does not apply."""
+    estimates = {}
+    for index, circuit in enumerate(circuits):
         with suppress(NotApplicable):
-            estimates.append(metric(experiment.with_circuit(circuit)).value)
-    prepare([own.value, *estimates])
-    values = np.array([estimate.point for estimate in estimates], float)
-    values = values[np.isfinite(values)]
-    if not len(values) or not np.isfinite(own.value.point):
+            estimates[index] = metric(experiment.with_circuit(circuit)).value
+    prepare(estimates.values())
+    return np.array([estimates[index].point if index in estimates else np.nan for index in range(len(circuits))], float)
+
+
+def summary(metric: Metric, own: float, others: Array, n_prompts: int) -> NullSummary | None:
+    others = others[np.isfinite(others)]
+    if not len(others) or not np.isfinite(own):
         return None
-    sign = -1 if metric.threshold and metric.threshold.comparison == "<" else 1
-    as_good = int((sign * values >= sign * own.value.point - _TIE).sum())
+    sign = _sign(metric.threshold.comparison if metric.threshold else None)
     return NullSummary(
-        n=len(values),
-        mean=float(values.mean()),
-        p95=float(np.quantile(values, 0.95)),
-        p_value=(1 + as_good) / (1 + len(values)),
-        n_prompts=own.n_items or len(experiment.bench.rows),
-        circuit_value=float(own.value.point),
-        values=values.tolist(),
+        n=len(others),
+        mean=float(others.mean()),
+        # A new random circuit exceeds this one time in 20. Numpy's default estimate from 19 values is exceeded 1 in 10.
+        p95=float(np.quantile(others, 0.95, method="weibull")),
+        p_value=_p_value(sign * own, sign * others),
+        n_prompts=n_prompts,
+        circuit_value=float(own),
+        values=others.tolist(),
     )
+
+
+def joint_p_value(results: Sequence[Result]) -> tuple[float, int] | None:
+    """How often a random circuit does as well on the sum of the thresholded metrics, and how many were drawn."""
+    nulls = [(_sign(result.comparison), result.null) for result in results if result.comparison and result.null]
+    if not nulls:
+        return None
+    # A null that lacks some circuits no longer lines up with the others.
+    n = max(null.n for _, null in nulls)
+    totals = np.sum([sign * np.array([null.circuit_value, *null.values]) for sign, null in nulls if null.n == n], 0)
+    return _p_value(totals[0], totals[1:]), n
+
+
+def is_significant(p_value: float, n: int) -> bool:
+    """As clearly as so many random circuits can show."""
+    return p_value <= max(SIGNIFICANT, 1 / (1 + n))
+
+
+def as_good(p_value: float, n: int) -> str:
+    return f"{round(p_value * (1 + n)) - 1} of {n} random circuits do as well"
+
+
+def _p_value(own: float, others: Array) -> float:
+    return (1 + int((others >= own - _TIE).sum())) / (1 + len(others))
+
+
+def _sign(comparison: str | None) -> int:
+    return -1 if comparison == "<" else 1

@@ -53,6 +53,8 @@ class ProtocolResult(_Strict):
     model: str
     task: str
     verdict: Verdict
+    p_value: float | None = None  # against random circuits, on all thresholded metrics together
+    reason: str | None = None  # why a protocol that meets its thresholds does not pass
     title: str
     conclusion: str | None = None
     establishes: str

@@ -1,12 +1,18 @@
 """Finds the scripts. Names that start with a digit cannot stand in an import statement, so they load here."""
 
 import pkgutil
-from importlib import import_module
+from importlib import import_module, resources
+from pathlib import Path
 
 from common.assay.metric import Metric, Script
 from common.errors import unknown
 
 NUMBERED = ("05_mediation", "05_mediation_v2", "24_pse", "G2b_atp_star", "63_cross_task_overlap")
+
+
+def installation() -> Path:
+    """The folder that holds the numbered scripts and the packages."""
+    return Path(str(resources.files("common"))).parent
 
 
 def load_metric(module: str) -> Metric:

@@ -78,4 +78,5 @@ def exit_status(report: Report, check: bool) -> int:
     if any(result.outcome == "error" for result in report.results):
         return METRIC_BROKE
     unmet = any(result.threshold is not None and result.outcome != "pass" for result in report.results)
+    unmet |= any(protocol.verdict != "pass" for protocol in report.protocols)
     return CHECK_FAILED if check and unmet else 0

@@ -60,7 +60,7 @@ OUT: Flag = ("out", Annotated[Path | None, Option(help="The file to write.", rea
 OUTPUT_FLAGS: list[Flag] = [
     ("json", Annotated[bool, Option("--json", help="Print JSON in place of the tables.")], False),
     ("out", Annotated[Path | None, Option(help="Also write the JSON to this file.", readable=False)], None),
-    ("check", Annotated[bool, Option("--check", help="Exit with 1 unless every threshold passes.")], False),
+    ("check", Annotated[bool, Option("--check", help="Exit with 1 unless every threshold and verdict passes.")], False),
 ]
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from rich.text import Text
-
 from common.assay.results import Report
 from common.cli.tables import footer, interval, new_table, number, outcome, stdout, summary_cells
 from common.report.runs import Run, runs_of
@@ -20,10 +18,14 @@ def show_scorecard(report: Report) -> None:
             sizes = f"{report.config['n_prompts']} prompts and {report.config['n_null']} random circuits"
             console.print(f"Quick audit: only {sizes}. Run the full one before you cite it.", style="yellow")
         table = new_table("metric", "value", "95% interval", "random mean", "p", "needs", "outcome")
-        headings = [(f"{p.protocol.upper()} {p.title}", outcome(p.verdict), p.protocol) for p in run.protocols]
-        for title, verdict, protocol in [*headings, ("Single metrics", Text(), None)]:
-            table.add_row(title, *[""] * 5, verdict, style="bold")
-            for result in run.of(protocol):
+        for group in [*run.protocols, None]:
+            if group:
+                p = "" if group.p_value is None else f"{group.p_value:.2g}"
+                title = f"{group.protocol.upper()} {group.title}"
+                table.add_row(title, "", "", "", p, "", outcome(group.verdict), style="bold")
+            else:
+                table.add_row("Single metrics", style="bold")
+            for result in run.of(group.protocol if group else None):
                 table.add_row(f"  {result.metric}", *summary_cells(result))
         console.print("", table, "")
         if weakest := weaknesses(run)[:_WEAKNESSES_SHOWN]:

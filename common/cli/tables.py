@@ -108,7 +108,8 @@ def _show_protocol(console: Console, protocol: ProtocolResult, results: Sequence
         subset = f" Null on {r.null.n_prompts} prompts." if r.null and r.null.n_prompts < r.n_prompts else ""
         text = Text.assemble((f"{r.metric}: ", "bold"), r.reason or r.reading or "", subset, *warnings)
         console.print(Padding(text, (0, 0, 0, 2), expand=False))
-    console.print(Text.assemble("\nVerdict: ", outcome(protocol.verdict), f". {protocol.conclusion or ''}".rstrip()))
+    sentences = " ".join(filter(None, (".", protocol.reason, protocol.conclusion)))
+    console.print(Text.assemble("\nVerdict: ", outcome(protocol.verdict), sentences))
     console.print(f"A pass establishes: {protocol.establishes}\nIt does not establish: {protocol.does_not_establish}\n")
 
 

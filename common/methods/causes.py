@@ -85,6 +85,4 @@ def _changed(experiment: Experiment, cause: Role, held: Sequence[Role]) -> Estim
     # Holding what comes before the cause changes nothing, and would only cost time.
     fixed = (site for role in held for site in role.sites(node for node in role.nodes if node > first))
     run = clean.patch(fixed, clean).patch(cause.sites(), experiment.corrupt)
-    right = clean.score.positive
-    spoiled = right.map(lambda before, after: before & ~after, run.score.positive)
-    return spoiled.mean().map(lambda part, whole: np.where(whole > 0, part / whole, 0), right.mean())
+    return run.score.positive.map(np.logical_not).rate(among=clean.score.positive).map(np.nan_to_num)

@@ -38,8 +38,8 @@ class Interchange:
         """
         counted: Sample = self.experiment.clean.score.map(lambda score: score < 0)
         hits = counted.map(lambda *flags: np.all(flags, axis=0), *(run.score.positive for run in runs))
-        return hits.mean() / counted.mean().as_divisor(
-            "Too few cases have an answer that the interchange should change. Use more prompts."
+        return hits.rate(among=counted).requiring(
+            counted.mean(), "Too few cases have an answer that the interchange should change. Use more prompts."
         )
 
 

@@ -73,26 +73,27 @@ def effects(part: Part, units: Sequence[Unit], predict: Predictor, seed: int) ->
 
     # A binary answer differs from the base's exactly when one of the two steps flips it.
     surface_step, feature_step = base != bridge, bridge != changed
-    total, mediated = sample(base != changed).mean(), sample(feature_step & ~surface_step).mean()
+    flipped, mediated = sample(base != changed), sample(feature_step & ~surface_step)
+    total = flipped.rate()
     order = (MONOTONICITIES if part == "context" else RELATIONS).index
     towards = [
         1 if order(getattr(u.changed, part).feature) < order(getattr(u.base, part).feature) else -1 for u in units
     ]
-    share = mediated / total.as_divisor("")
+    share = mediated.rate(among=flipped).requiring(flipped.mean(), "Too few answers change.")
     feature = "monotonicity" if part == "context" else "relation"
 
     def reading() -> str:
-        through = f", {float(share):.0%} of them through the {feature}" if total.differs_from_zero else ""
+        through = f", {float(share):.0%} of them through the {feature}" if flipped.mean().differs_from_zero else ""
         wrongly = np.mean(base != kept)
         return f"{float(total):.0%} of answers change when they should{through}; {wrongly:.0%} when they should not."
 
     quantities = {
-        "flip_rate_when_kept": sample(base != kept).mean(),
+        "flip_rate_when_kept": sample(base != kept).rate(),
         "signed_effect": sample((changed.astype(int) - base) * towards).mean(),
-        "mediated_effect": mediated,
-        "surface_effect": sample(surface_step & ~feature_step).mean(),
+        "mediated_effect": mediated.rate(),
+        "surface_effect": sample(surface_step & ~feature_step).rate(),
         "mediated_share": share,
-        "undone_surface_flips": sample(surface_step & feature_step).mean(),
-        "accuracy": sample(base == [unit.base.entailed for unit in units]).mean(),
+        "undone_surface_flips": sample(surface_step & feature_step).rate(),
+        "accuracy": sample(base == [unit.base.entailed for unit in units]).rate(),
     }
     return Measurement(total, quantities, reading, len(units))

@@ -52,7 +52,7 @@ class Probe:
 
         By signs alone, the faint trace of the subject that almost any heads pass on would count.
         """
-        return margins.map(lambda own, full: (own[:, 1] > 1e-5) & (own[:, 0] >= full[:, 0] / 2), self.full).mean()
+        return margins.map(lambda own, full: (own[:, 1] > 1e-5) & (own[:, 0] >= full[:, 0] / 2), self.full).rate()
 
     def _margins(self, run: Run) -> Sample:
         return Sample(self._units, partial(self._by_item, run.score), run.score.needs)

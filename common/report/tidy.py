@@ -21,7 +21,10 @@ def to_csv(runs: Sequence[Run], details: bool = True) -> str:
     writer.writeheader()
     for run in runs:
         rows = [row for result in run.results for row in _rows(result, details)]
-        rows += [{"protocol": p.protocol, "quantity": "verdict", "outcome": p.verdict} for p in run.protocols]
+        rows += [
+            p.model_dump(include={"protocol", "p_value", "reason"}) | {"quantity": "verdict", "outcome": p.verdict}
+            for p in run.protocols
+        ]
         writer.writerows({key: _as_text(value) for key, value in (run.identity | row).items()} for row in rows)
     return text.getvalue()
 

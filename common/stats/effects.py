@@ -24,7 +24,7 @@ class Effect(Estimate):
     @property
     def flip_rate(self) -> Estimate:
         """The share of prompts whose preferred answer changes."""
-        return self.high.positive.map(np.not_equal, self.low.positive).mean()
+        return self.high.positive.map(np.not_equal, self.low.positive).rate()
 
     def _scaled(self, estimate: Estimate) -> Estimate:
         return estimate if self.whole is None else estimate / self.whole

@@ -7,7 +7,7 @@ engine gets all of a metric's runs at once, and the null pays only for the runs 
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -107,6 +107,21 @@ class Sample:
         n = self.population.weights.shape[1] if where is None else int(where.sum())
         return Estimate(compute, n, self.needs)
 
+    def rate(self, among: "Sample | None" = None) -> "Estimate":
+        """The share of units for which this is true, among all or some. With none to count, it is NaN.
+
+        Each draw also holds about half a hit and half a miss (Jeffreys' prior), or 50 hits in 50 would leave no doubt.
+        """
+        counted = among or self.map(np.ones_like)
+        n = self.population.weights.shape[1]
+        hit, miss = (Estimate((part / n).__getitem__, n) for part in _prior())
+        return (self.map(np.logical_and, counted).mean() + hit) / (counted.mean() + hit + miss)
+
+
+@cache
+def _prior() -> Array:
+    return np.hstack([np.zeros((2, 1)), np.random.default_rng(0).gamma(0.5, size=(2, DRAWS))])
+
 
 class Estimate:
     """A statistic of n units. Computed for some draws, it has the draws along its first axis."""
@@ -164,7 +179,25 @@ class Estimate:
 
     def as_divisor(self, reason: str) -> "Estimate":
         """Whatever is computed from the result is not applicable, for this reason, if this may be 0."""
-        return Estimate(self.at, self.n, self.needs, self.divisors | {self: reason})
+        return self.requiring(self, reason)
+
+    def requiring(self, other: "Estimate", reason: str) -> "Estimate":
+        """The same number, but not applicable if the other may be 0."""
+        return Estimate(self.at, self.n, self.needs | other.needs, self.divisors | {other: reason})
+
+    def mirrored(self) -> "Estimate":
+        """For a share that noise biases, such as one of ranks or of summed sizes.
+
+        Resampling adds noise, so the draws stray from the value in the direction in which the value strays from the
+        truth. Every other draw is reflected, and the interval reaches both ways.
+        """
+
+        def compute(draws: slice) -> Array:
+            reflected = np.clip(2 * point() - self.at(draws), 0, 1)
+            return np.where(np.arange(DRAWS + 1)[draws] % 2, reflected, self.at(draws))
+
+        point = cache(lambda: self.point)
+        return Estimate(compute, self.n, self.needs, self.divisors)
 
     def map(self, function: Callable[..., Array], *others: "Estimate | float") -> "Estimate":
         inputs = [number for number in (self, *others) if isinstance(number, Estimate)]
@@ -225,6 +258,6 @@ def intervals(estimates: Sequence[Estimate]) -> list[Interval | None]:
             continue
         tail = ndtr(stdtrit(n - 1, 0.025) * np.sqrt(n / (n - 1)))
         low, high = np.quantile(draws, [tail, 1 - tail])
-        # Resampling biases counts of thresholded things, at times enough to leave the value itself outside.
+        # The draws may all lie to one side, as those of a rate of 0 do.
         found.append((float(np.fmin(low, estimate.point)), float(np.fmax(high, estimate.point))))
     return found

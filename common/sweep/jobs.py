@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from importlib import resources
 from pathlib import Path
 from shutil import which
 from typing import Any, Literal
@@ -17,7 +16,7 @@ from common.assay.inputs import read_inputs
 from common.assay.metric import Assay
 from common.assay.reporter import Reporter
 from common.assay.runner import report_of
-from common.assay.scripts import find_script
+from common.assay.scripts import find_script, installation
 from common.assay.session import Session
 from common.errors import InputError
 from common.files.text import write_atomically
@@ -57,7 +56,7 @@ def run_cells(cells: Sequence[Cell], wanted: Resources, folder: Path) -> Iterato
     if "%" in str(folder):
         raise InputError(f"--out-dir {folder}: submitit and Slurm read % as a placeholder. Choose another name.")
     logs.mkdir(exist_ok=True)
-    entry_point = Path(str(resources.files("common"))).parent / "circuit_assay.py"
+    entry_point = installation() / "circuit_assay.py"
     commands = [[sys.executable, str(entry_point), "job", str(_write_spec(cell, logs))] for cell in cells]
     functions = [submitit.helpers.CommandFunction([*_same_gpus(wanted), *command]) for command in commands]
     running: dict[Any, Cell] = {}

@@ -1,9 +1,10 @@
 """Counterfactual: causal scrubbing, by role
 
 Heads outside the circuit take their outputs from a random prompt of the same template. Each role that declares
-variables takes its outputs from a random prompt that agrees on them; other roles and MLPs recompute. The value is the
-score that is kept, between scrubbing every head (0) and none (1). The details scrub one role at a time, which tests
-early roles too: in the joint run the last roles hide them.
+variables takes its outputs from a random prompt that agrees on them; other roles and MLPs recompute. The score that
+is kept lies between scrubbing every head (0) and none (1). With all roles scrubbed, the last ones hide the others, and
+any heads that write the answer would pass. So the value is the lower of that run and one that scrubs only the first
+roles, which no other role feeds, and lets the rest compute from them.
 
 Establishes: that the declared variables are all that the roles' outputs need to carry.
 
@@ -12,7 +13,9 @@ Does not establish: that the roles need every variable that they declare, or the
 Source: Chan et al. 2022, applied to roles and not to a tree of paths.
 """
 
-from common import Experiment, Measurement, NotApplicable, Null, above, main, metric
+import numpy as np
+
+from common import Experiment, Measurement, NotApplicable, Null, above, across, main, metric
 from common.circuits.circuit import Role
 from common.stats.effects import Effect
 
@@ -30,11 +33,13 @@ def measure(experiment: Experiment) -> Measurement:
             run = run.patch(role.sites(role.heads), experiment.random_donor(role.variables))
         return experiment.faithfulness(run, anyone)
 
-    joint = kept(declared)
+    fed = {pathway.receiver for pathway in experiment.circuit.pathways if pathway.sender != pathway.receiver}
+    runs = {"all roles": kept(declared), "first roles": kept([role for role in declared if role.name not in fed])}
+    least = across(np.min, runs.values())
     return Measurement(
-        joint,
-        {"kept_per_role": {role.name: kept([role]) for role in declared}},
-        lambda: f"{float(joint):.0%} of the performance survives when only the declared variables are preserved.",
+        least,
+        {"kept_per_scrub": runs, "kept_per_role": {role.name: kept([role]) for role in declared}},
+        lambda: f"At least {float(least):.0%} of the effect survives when only the declared variables are kept.",
     )
 
 

@@ -19,7 +19,7 @@ from common.stats.ranks import auroc
 def measure(experiment: Experiment) -> Measurement:
     found = Attributions(experiment)
     signed = found.means[0]
-    area = abs(signed).map(lambda sizes: auroc(sizes, found.claimed))
+    area = abs(signed).map(lambda sizes: auroc(sizes, found.claimed)).mirrored()
     return Measurement(
         area * 2 - 1,
         {"auroc": area, "attribution_per_edge": {claim.name: signed[claim.index] for claim in found.claims}},

@@ -15,14 +15,7 @@ from common import Experiment, Measurement, Null, above, main, metric
 from common.probes.scoring import Probe, effect_of
 
 
-@metric(
-    "garden_path",
-    "EX03.2",
-    passes=above(0),
-    null=Null(prompts=32, subtracted=True),
-    options=("stimuli",),
-    everywhere=True,
-)
+@metric("garden_path", "EX03.2", passes=above(0), null=Null(subtracted=True), options=("stimuli",), everywhere=True)
 def measure(experiment: Experiment) -> Measurement:
     return effect_of(Probe(experiment, "garden_path"), "The garden-path effect")
 

@@ -25,7 +25,7 @@ def measure(experiment: Experiment) -> Measurement:
     few, inside = experiment.first(PROMPTS), experiment.circuit.heads
     effects = {head: few.noising([Site(head)]) for head in experiment.graph.heads}
     total = across(np.sum, map(abs, effects.values())).as_divisor("No single head has an effect.")
-    coverage = across(np.sum, (abs(effects[head]) for head in inside)) / total
+    coverage = (across(np.sum, (abs(effects[head]) for head in inside)) / total).mirrored()
 
     def missing() -> list[str]:
         outside = ((head, effect) for head, effect in effects.items() if head not in inside)

@@ -20,7 +20,7 @@ from common.circuits.graph import LOGITS, Edge
 @metric("logit_diff", "A01.1", passes=above(0), null=None)
 def measure(experiment: Experiment) -> Measurement:
     clean = experiment.clean
-    score, accuracy = clean.score.mean(), clean.score.positive.mean()
+    score, accuracy = clean.score.mean(), clean.score.positive.rate()
     quantities: dict[str, object] = {"accuracy": accuracy, "twin_score": experiment.corrupt.score.mean()}
     with suppress(NotApplicable):
         experiment.lab.model.require_edges()

@@ -15,9 +15,7 @@ from common import Experiment, Measurement, Null, above, main, metric
 from common.probes.scoring import Probe, effect_of
 
 
-@metric(
-    "priming", "EX03.1", passes=above(0), null=Null(prompts=24, subtracted=True), options=("stimuli",), everywhere=True
-)
+@metric("priming", "EX03.1", passes=above(0), null=Null(subtracted=True), options=("stimuli",), everywhere=True)
 def measure(experiment: Experiment) -> Measurement:
     return effect_of(Probe(experiment, "priming"), "The priming effect")
 

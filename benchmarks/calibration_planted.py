@@ -1,0 +1,94 @@
+"""How often metrics and protocols pass true and false claims about a planted model, and intervals hold the truth.
+
+OMP_NUM_THREADS=1 uv run python benchmarks/calibration_planted.py [DRAWS]
+"""
+
+import multiprocessing
+import random
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import relay
+from common import Experiment
+from common.assay.inputs import Subject
+from common.assay.lab import Lab
+from common.assay.null import SIGNIFICANT
+from common.assay.reporter import Reporter
+from common.circuits.graph import head
+from common.models.loading import load_model
+from common.models.model import Model
+from common.probes.items import PROBES
+from common.settings import DEFAULT_PROMPTS, Settings
+from trials import EVERY_TEST, KINDS, PROTOCOLS, Observation, Trial, covers, padded, print_table, swapped, without
+
+LARGE = 1000  # prompts
+SHARING_A_NULL = 10  # a whole null costs as much as 20 draws, so this many random claims are set against each
+
+
+class Calibration:
+    def __init__(self, model: Model, folder: Path) -> None:
+        self._model, self._folder = model, folder
+        self._controls = relay.write_controls(folder / "controls.csv")
+        self._large = large = self._experiment(10**6, LARGE)
+        # The true circuit scores at the end of many scales, where an interval can hardly miss.
+        self._covered = {"true": large.circuit, "flawed": large.circuit.with_heads({head(1, 1): head(1, 5)})}
+        self._truth = Trial(large)
+        for (metric, _), circuit in product(EVERY_TEST, self._covered.values()):
+            self._truth.value(metric, circuit)  # before the workers fork
+
+    def thresholds(self, seed: int) -> Iterator[Observation]:
+        """New prompts, and one claim of each kind."""
+        experiment, rng = self._experiment(seed), random.Random(seed)
+        true, graph, trial = experiment.circuit, experiment.graph, Trial(experiment)
+        wrong = without(true, rng.choice(true.roles).name), padded(true, graph, rng)
+        claims = true, true.random_like(graph, rng), *wrong, swapped(true, *rng.sample(true.roles, 2))
+        for kind, circuit in zip(KINDS, claims, strict=True):
+            yield from ((metric.name, kind, trial.passes(metric, bar, circuit)) for metric, bar in EVERY_TEST)
+            for protocol in PROTOCOLS:
+                yield protocol.name, kind, (meets := trial.meets(protocol, circuit))
+                if kind == "random":
+                    yield protocol.name, "random passes", meets and trial.beats_null(protocol, circuit)
+        # An interval speaks of other prompts, so the seed's other choices, such as stand-in heads, are the truth's.
+        alike = replace(experiment, lab=self._large.lab)
+        for (metric, _), (name, circuit) in product(EVERY_TEST, self._covered.items()):
+            for covered in covers(metric, alike.with_circuit(circuit), self._truth.value(metric, circuit)):
+                yield metric.name, f"covered, {name}", covered
+
+    def nulls(self, seed: int) -> Iterator[Observation]:
+        experiment, rng = self._experiment(seed), random.Random(f"more/{seed}")
+        true, trial = experiment.circuit, Trial(experiment)
+        for protocol in PROTOCOLS:
+            yield protocol.name, "true passes", trial.meets(protocol, true) and trial.beats_null(protocol, true)
+        for circuit in (true.random_like(experiment.graph, rng) for _ in range(SHARING_A_NULL)):
+            for metric, _ in EVERY_TEST:
+                if summary := trial.summary(metric, circuit):
+                    yield metric.name, "random with p ≤ 0.05", summary.p_value <= SIGNIFICANT
+
+    def _experiment(self, seed: int, n_prompts: int = DEFAULT_PROMPTS) -> Experiment:
+        items = relay.write_stimuli(self._folder / f"{multiprocessing.current_process().name}.jsonl", n_prompts, seed)
+        stimuli = tuple(f"{probe}={items}" for probe in PROBES)
+        settings = Settings(seed=seed, n_prompts=n_prompts, controls=(self._controls,), stimuli=stimuli)
+        return Lab(self._model, settings, Reporter()).experiment(Subject.of(relay.Relay()), relay.true_circuit())
+
+
+def work(job: tuple[str, int]) -> list[Observation]:
+    return list(getattr(calibration, job[0])(job[1]))
+
+
+if __name__ == "__main__":
+    draws = int(sys.argv[1]) if sys.argv[1:] else 200
+    jobs = [("thresholds", seed) for seed in range(draws)] + [("nulls", s) for s in range(draws // SHARING_A_NULL)]
+    with tempfile.TemporaryDirectory() as folder:
+        calibration = Calibration(load_model(relay.build().save(folder), dtype="float64", device="cpu"), Path(folder))
+        with multiprocessing.get_context("fork").Pool() as pool:
+            seen = [observation for part in pool.imap_unordered(work, jobs) for observation in part]
+    print_table(seen, [protocol.name for protocol in PROTOCOLS], [*KINDS, "true passes", "random passes"])
+    print_table(
+        seen,
+        [metric.name for metric, _ in EVERY_TEST],
+        [*KINDS, "random with p ≤ 0.05", "covered, true", "covered, flawed"],
+    )

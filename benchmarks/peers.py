@@ -1,0 +1,73 @@
+"""The same work as a TransformerLens user would do it."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from transformer_lens.tools.analysis.attribution_patching import EdgeAttributionConfig, attribution_patch
+
+from common import Experiment
+from common.circuits.graph import EMBED, LOGITS, Edge, Node, head, mlp
+from common.stats.estimates import Array
+
+
+class Loop:
+    """One batch, one cached run, and one hooked run for each head."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.bridge, engine = experiment.lab.model.bridge, experiment.bench.engine
+        batch = engine.batch(experiment.bench.rows)
+        self.clean, self.corrupt = batch.tokens(engine.clean), batch.tokens(engine.corrupt)
+        self.rows, self.ends = torch.arange(len(batch.ends)), torch.tensor(batch.ends)
+        self.right = torch.tensor([example.answers[0][0] for example in engine.examples])
+        self.wrong = torch.tensor([example.wrong_answers[0][0] for example in engine.examples])
+        self.heads = experiment.circuit.heads
+
+    def score(self, logits: torch.Tensor) -> float:
+        return float((logits[self.rows, self.ends, self.right] - logits[self.rows, self.ends, self.wrong]).mean())
+
+    @torch.no_grad()
+    def forward(self) -> float:
+        return self.score(self.bridge(self.clean))
+
+    @torch.no_grad()
+    def patch_each_head(self) -> dict[str, float]:
+        _, cache = self.bridge.run_with_cache(self.corrupt, names_filter=lambda name: name.endswith("hook_z"))
+
+        def corrupt(z: torch.Tensor, hook: Any, name: str, head: int) -> torch.Tensor:
+            z[:, :, head] = cache[name][:, :, head]
+            return z
+
+        clean, effects = self.forward(), {}
+        for node in self.heads:
+            name = f"blocks.{node.layer}.attn.hook_z"
+            hooks = [(name, partial(corrupt, name=name, head=node.head))]
+            effects[str(node)] = clean - self.score(self.bridge.run_with_hooks(self.clean, fwd_hooks=hooks))
+        return effects
+
+
+def edge_attribution(experiment: Experiment, row: int) -> dict[Any, float]:
+    """TransformerLens's own. It takes the prompts one at a time, and scores each position apart."""
+    example = experiment.bench.examples[row]
+    (right,), (wrong,) = example.answers[0], example.wrong_answers[0]
+    return attribution_patch(
+        experiment.lab.model.bridge,
+        *(torch.tensor([text.tokens]) for text in (example.clean, example.corrupt)),
+        lambda logits: logits[0, -1, right] - logits[0, -1, wrong],
+        EdgeAttributionConfig(granularity="edge"),
+    ).edge_scores
+
+
+def in_our_order(scores: dict[Any, float], experiment: Experiment) -> Array:
+    totals = Counter()
+    for (writer, reader), score in scores.items():
+        totals[Edge(_node(writer), _node(reader), reader.kind[0] if reader.head is not None else "in")] += score
+    return np.array([totals[edge] for edge in experiment.graph.edges()])
+
+
+def _node(theirs: Any) -> Node:
+    if theirs.head is not None:
+        return head(theirs.layer, theirs.head)
+    return {"embed": EMBED, "logits": LOGITS}.get(theirs.kind) or mlp(theirs.layer)

@@ -1,0 +1,115 @@
+"""A planted model for calibration: a known circuit of six heads among 42 that leak a little of everything.
+
+A prompt is `<s> CUE HEAT WORD FILLER`, and each of the four pairs of cue and heat has its own answer. Two heads fetch
+the variables, two relay them and two write the answer. Cue and heat come in several strengths, and the word and the
+template's filler shift the MLPs, so effects vary over prompts and over templates.
+"""
+
+import json
+import random
+import sys
+from itertools import product
+from pathlib import Path
+
+from common.circuits.circuit import Circuit
+from common.circuits.files import from_document
+from common.prompts.pairs import Pair
+from common.tasks.task import Task, fill
+from shared import ROOT
+
+sys.path.append(str(ROOT / "tests"))
+from planted import CUE, END, FILLERS, Planted, claim
+
+N_HEADS = 16
+STRENGTHS = [str(number) for number in range(8)]
+WORDS = [f"n{number}" for number in range(48)]
+OPPOSITE = {"on": "off", "off": "on", "hot": "cold", "cold": "hot"}
+ANSWERS = {("on", "hot"): "yes", ("on", "cold"): "no", ("off", "hot"): "maybe", ("off", "cold"): "never"}
+STAGES = (
+    ("cue", "heat"),
+    ("a", "b"),
+    ("c", "d"),
+    ("x", "y"),
+)  # the features that each layer reads, and the next writes
+
+
+class Relay(Task):
+    name, summary = "relay", ""
+    strata = causal = ("cue", "heat")
+    held_out = ("template", "word")
+
+    def domains(self, encoder):
+        templates = [f"{{cue}} {{heat}} {{word}} {filler}" for filler in FILLERS]
+        strengths = dict.fromkeys(("of_cue", "of_heat"), STRENGTHS)
+        return {"template": templates, "cue": ["on", "off"], "heat": ["hot", "cold"], "word": WORDS, **strengths}
+
+    def render(self, values, encoder):
+        def text(cue, heat):
+            return fill(values["template"], {**values, "cue": cue + values["of_cue"], "heat": heat + values["of_heat"]})
+
+        own = values["cue"], values["heat"]
+        other = tuple(OPPOSITE[value] for value in own)
+        (clean, positions), (corrupt, _) = text(*own), text(*other)
+        wrong = tuple(answer for answer in ANSWERS.values() if answer != ANSWERS[own])
+        return Pair(clean, corrupt, (ANSWERS[own],), wrong, positions=positions)
+
+
+def true_circuit() -> Circuit:
+    roles = {name: f"L{layer}H0,L{layer}H1" for layer, name in enumerate(("fetch", "relay", "write"))}
+    declared = {"position": "end", "attends_to": "end", "variable": ["cue", "heat"]}
+    document = claim(roles, "fetch -> relay v", "relay -> write v", "write -> logits", **declared)
+    document["roles"]["fetch"]["attends_to"] = ["cue", "heat"]
+    return from_document(document, "the planted circuit", "relay")
+
+
+def build() -> Planted:
+    rng = random.Random(0)
+    model = Planted(tokens=_tokens(rng), heads=N_HEADS)
+    model.head(0, 0, "cue", "a", at=CUE).head(0, 1, "heat", "b", at=CUE + 1)
+    for layer, (index, share) in product((1, 2), enumerate((0.55, 0.45))):
+        first, second = ((read, {write: share}) for read, write in zip(STAGES[layer], STAGES[layer + 1], strict=True))
+        model.head(layer, index, *first, also=[second])
+    model.head(1, 2, "tone", "pitch", at=CUE + 2, sharp=2)  # all that the control task needs
+
+    def mixture(names, size):
+        return {name: rng.gauss(0, size) for name in names}
+
+    for layer in range(3):
+        known = ["word", "filler", "tone", *(name for stage in STAGES[: layer + 1] for name in stage)]
+        for index in range(2 + (layer == 1), N_HEADS):
+            at, sharp = rng.randint(CUE, END), rng.uniform(0.2, 1)
+            model.head(layer, index, mixture(known, 0.5), mixture(STAGES[layer + 1], 0.12), at=at, sharp=sharp)
+        for _ in range(6):
+            model.relu(layer, mixture([*known, *STAGES[layer + 1]], 0.5), mixture(STAGES[layer + 1], 0.1))
+    for (cue, heat), token in ANSWERS.items():
+        model.logit(token, {"x": 2 if cue == "on" else -2, "y": 2 if heat == "hot" else -2})
+    return model.logit("high", {"pitch": 2, "x": 0.3}).logit("low", {"pitch": -2})
+
+
+def write_controls(path: Path) -> str:
+    rows = [
+        f"on{strength} hot0 up {filler},on{strength} hot0 down {filler},high,low"
+        for strength, filler in product(STRENGTHS, FILLERS)
+    ]
+    path.write_text("\n".join(["clean,corrupt,answer,wrong_answer", *rows]))
+    return str(path)
+
+
+def write_stimuli(path: Path, count: int, seed: int) -> str:
+    """For the linguistic probes: minimal pairs that the planted circuit decides."""
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        (cue, heat), answer = rng.choice(list(ANSWERS.items()))
+        words = cue + rng.choice(STRENGTHS), heat + rng.choice(STRENGTHS), rng.choice(WORDS), rng.choice(FILLERS)
+        good_and_bad = {"one_prefix_word_good": answer, "one_prefix_word_bad": ANSWERS[OPPOSITE[cue], heat]}
+        rows.append(json.dumps({"one_prefix_prefix": " ".join(words), **good_and_bad}))
+    path.write_text("\n".join(rows))
+    return str(path)
+
+
+def _tokens(rng: random.Random) -> dict[str, dict[str, float]]:
+    tokens = {word: {} for word in (*ANSWERS.values(), "high", "low")} | {"up": {"tone": 1}, "down": {"tone": -1}}
+    for word, feature, sign in (("on", "cue", 1), ("off", "cue", -1), ("hot", "heat", 1), ("cold", "heat", -1)):
+        tokens |= {word + strength: {feature: sign * rng.uniform(0.3, 1.5)} for strength in STRENGTHS}
+    tokens |= {word: {"word": rng.gauss(0, 1)} for word in WORDS}
+    return tokens | {filler: {"filler": rng.gauss(0, 1.5)} for filler in FILLERS}

@@ -1,0 +1,138 @@
+"""True and false claims, judged as the product judges them, with the nulls of one set of prompts shared."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from common import Experiment, NotApplicable, Protocol
+from common.assay import null
+from common.assay.evaluate import judged, verdict
+from common.assay.metric import Metric, Threshold
+from common.assay.results import NullSummary, Result
+from common.assay.scripts import all_scripts
+from common.circuits.circuit import Circuit, Role
+from common.circuits.graph import Graph
+from common.stats.estimates import Array, intervals
+
+PROTOCOLS = [script for script in all_scripts().values() if isinstance(script, Protocol)]
+TESTS = {protocol: [(metric, bar) for metric, bar in protocol.table if bar] for protocol in PROTOCOLS}
+EVERY_TEST = [test for tests in TESTS.values() for test in tests]
+KINDS = ("true", "random", "role removed", "idle added", "roles swapped")
+
+Observation = tuple[str, str, bool]  # a row, a column, and whether it counts there
+
+
+def without(circuit: Circuit, name: str) -> Circuit:
+    roles = tuple(role for role in circuit.roles if role.name != name)
+    return replace(
+        circuit, roles=roles, pathways=tuple(p for p in circuit.pathways if name not in (p.sender, p.receiver))
+    )
+
+
+def padded(circuit: Circuit, graph: Graph, rng: random.Random) -> Circuit:
+    """Each head gets a companion from outside the circuit, in its layer and role."""
+    others = circuit.stand_ins(graph, rng)
+    return replace(circuit, roles=tuple(replace(r, nodes=(*r.nodes, *map(others.get, r.heads))) for r in circuit.roles))
+
+
+def swapped(circuit: Circuit, one: Role, other: Role) -> Circuit:
+    nodes = {one.name: other.nodes, other.name: one.nodes}
+    return replace(circuit, roles=tuple(replace(r, nodes=nodes.get(r.name, r.nodes)) for r in circuit.roles))
+
+
+class Trial:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._nulls: dict[object, Array] = {}
+        self._rivals: dict[object, list[Circuit]] = {}
+        self.value = cache(self._value)
+
+    def passes(self, metric: Metric, bar: Threshold, circuit: Circuit) -> bool:
+        value = self.value(metric, circuit)
+        if value is not None and metric.null and metric.null.subtracted:
+            # The bar is the best of 19, so an early random circuit that does as well saves the cost of the others.
+            experiment = self._for_null(metric, circuit)
+            if any(null.values_of(metric, experiment, [rival])[0] >= value for rival in self._rivals_of(circuit)[:4]):
+                return False
+        return self._result(metric, bar, circuit, with_null=False).outcome == "pass"
+
+    def passing(self, metric: Metric, bar: Threshold, circuits: Sequence[Circuit]) -> list[Circuit]:
+        null.values_of(metric, self._experiment, circuits)  # so that the engine gets all their runs at once
+        return [circuit for circuit in circuits if self.passes(metric, bar, circuit)]
+
+    def meets(self, protocol: Protocol, circuit: Circuit) -> bool:
+        """Every threshold."""
+        return all(self.passes(metric, bar, circuit) for metric, bar in TESTS[protocol])
+
+    def beats_null(self, protocol: Protocol, circuit: Circuit) -> bool:
+        """The verdict of a circuit that meets every threshold."""
+        results = [self._result(metric, bar, circuit, with_null=True) for metric, bar in TESTS[protocol]]
+        return verdict(protocol, results).verdict == "pass"
+
+    def summary(self, metric: Metric, circuit: Circuit) -> NullSummary | None:
+        if metric.null is None:
+            return None
+        experiment, key = self._for_null(metric, circuit), (metric, _shape(circuit))
+        if key not in self._nulls:
+            self._nulls[key] = null.values_of(metric, experiment, self._rivals_of(circuit))
+        (own,) = null.values_of(metric, experiment, [circuit])
+        return null.summary(metric, own, self._nulls[key], len(experiment.bench.rows))
+
+    def _for_null(self, metric: Metric, circuit: Circuit) -> Experiment:
+        experiment = self._experiment.with_circuit(circuit)
+        return experiment.first(metric.null.prompts) if metric.null.prompts else experiment
+
+    def _rivals_of(self, circuit: Circuit) -> list[Circuit]:
+        return self._rivals.setdefault(_shape(circuit), null.random_circuits(self._experiment.with_circuit(circuit)))
+
+    def _value(self, metric: Metric, circuit: Circuit) -> float | None:
+        try:
+            return float(metric(self._experiment.with_circuit(circuit)).value)
+        except NotApplicable:
+            return None
+
+    def _result(self, metric: Metric, bar: Threshold, circuit: Circuit, with_null: bool) -> Result:
+        value, subtracted = self.value(metric, circuit), metric.null and metric.null.subtracted
+        summary = self.summary(metric, circuit) if value is not None and (with_null or subtracted) else None
+        if subtracted:
+            value = summary and value - summary.p95
+        blank = dict.fromkeys(("metric", "id", "model", "task", "headline", "title"), metric.name)
+        return judged(Result(**blank, n_prompts=0, value=value, null=summary), bar)
+
+
+def _shape(circuit: Circuit) -> tuple[object, ...]:
+    return tuple((role.name, *(node.layer for node in role.nodes)) for role in circuit.roles)
+
+
+def covers(metric: Metric, experiment: Experiment, truth: float | None) -> Iterator[bool]:
+    """Whether the interval holds the truth. Nothing, if the metric does not apply."""
+    with suppress(NotApplicable):
+        value = metric(experiment).value
+        float(value)
+        (bounds,) = intervals([value])
+        if bounds and truth is not None:
+            yield bounds[0] - 1e-9 <= truth <= bounds[1] + 1e-9
+
+
+def print_table(observations: Iterable[Observation], rows: Sequence[str], columns: Sequence[str]) -> None:
+    """A cell is a share. Where its number of draws is not its column's usual one, that follows it."""
+    cells = defaultdict(list)
+    for row, column, counts in observations:
+        cells[row, column].append(counts)
+    usual = {column: max(len(cells[row, column]) for row in rows) for column in columns}
+
+    def text(row: str, column: str) -> str:
+        flags = cells[row, column]
+        if len(flags) < 2:
+            return "".join("yes" if flag else "no" for flag in flags)
+        return f"{sum(flags) / len(flags):.1%}".replace(".0%", "%") + f" of {len(flags)}" * (
+            len(flags) != usual[column]
+        )
+
+    print("\n| |", " | ".join(f"{column} ({usual[column]})" for column in columns), "|")
+    print("|" + " --- |" * (len(columns) + 1))
+    for row in rows:
+        print(f"| `{row}` |", " | ".join(text(row, column) for column in columns), "|", flush=True)
