@@ -6,7 +6,7 @@ uv run python benchmarks/published.py
 from common import Fill
 from common.models.loading import load_model
 from common.settings import Settings
-from common.stats.estimates import intervals
+from common.stats.intervals import intervals
 from shared import set_up
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from common.assay.results import NullSummary, Result
 from common.assay.scripts import all_scripts
 from common.circuits.circuit import Circuit, Role
 from common.circuits.graph import Graph
-from common.stats.estimates import Array, intervals
+from common.stats.estimates import Array
+from common.stats.intervals import intervals
 
 PROTOCOLS = [script for script in all_scripts().values() if isinstance(script, Protocol)]
 TESTS = {protocol: [(metric, bar) for metric, bar in protocol.table if bar] for protocol in PROTOCOLS}

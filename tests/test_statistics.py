@@ -16,7 +16,8 @@ from common.assay.scripts import find_script
 from common.circuits.files import published
 from common.circuits.graph import Graph
 from common.errors import NonFinite
-from common.stats.estimates import Sample, bootstrap_weights, intervals
+from common.stats.estimates import Sample, bootstrap_weights
+from common.stats.intervals import intervals
 from common.stats.ranks import spearman
 from common.stats.similarity import Cloud, compare, debiased_cka
 

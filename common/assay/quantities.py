@@ -6,7 +6,8 @@ from typing import Any
 
 from common.errors import NotApplicable
 from common.stats.effects import Effect
-from common.stats.estimates import Estimate, Interval, intervals
+from common.stats.estimates import Estimate
+from common.stats.intervals import Interval, intervals
 
 _NOTABLE = 0.1  # of the gap: smaller effects may cancel without misleading anyone
 

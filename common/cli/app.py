@@ -13,9 +13,9 @@ from common.circuits.files import published, published_names
 from common.cli.audit import AUDIT_FLAGS, audit, report
 from common.cli.circuits import DISCOVER_FLAGS, EXPORT_FLAGS, discover, export
 from common.cli.command import bad_input_exits, main, plain_app
+from common.cli.console import stdout
 from common.cli.flags import OUT, OUTPUT_FLAGS, flags_of_all, with_flags
 from common.cli.sweep import SET_BY_AXES, SWEEP_FLAGS, job, sweep
-from common.cli.tables import stdout
 from common.tasks import TASKS
 
 app = plain_app(no_args_is_help=True)

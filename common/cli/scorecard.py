@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from common.assay.results import Report
-from common.cli.tables import footer, interval, new_table, number, outcome, stdout, summary_cells
+from common.cli.console import new_table, outcome, stdout
+from common.cli.tables import footer, summary_cells
+from common.report.numbers import interval, number
 from common.report.runs import Run, runs_of
 from common.report.weaknesses import weaknesses
 

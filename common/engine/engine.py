@@ -43,6 +43,10 @@ class Workspace:
             self.records[run, batch.indices] = made
         return made
 
+    def forget(self, rows: Rows) -> None:
+        for key in [key for key in self.records if key[1] == rows]:
+            del self.records[key]
+
     def halve(self, failed: int) -> None:
         self.budget //= 2
         self.batch_size = failed // 2
@@ -99,6 +103,9 @@ class Engine:
         place = {index: number for number, index in enumerate(rows)}
         results: NDArray[np.floating] | None = None
         chunks = self.chunks(rows, cost)
+        # Records of so many prompts would be pushed out before they are needed again, and only hold memory till then.
+        tokens = sum(self._row_counts[index] * len(self.examples[index].clean.tokens) for index in rows)
+        too_many = tokens * self.model.bytes_per_token > self.workspace.records.maxsize
         while chunks:
             chunk = chunks.pop(0)
             try:
@@ -111,6 +118,8 @@ class Engine:
                 self.workspace.halve(len(chunk))
                 chunks = self.chunks(sum(chunks, chunk), cost)
                 continue
+            if too_many:
+                self.workspace.forget(chunk)
             values = widened(output.detach()).cpu().numpy()
             if results is None:
                 results = np.empty((len(rows), *values.shape[1:]), values.dtype)

@@ -8,9 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from common.assay.results import Result
-from common.cli.tables import interval, number
 from common.report.canvas import Drawing, inline, saved
 from common.report.figures import evidence, figures_of, strip
+from common.report.numbers import interval, number
 from common.report.runs import Run, command_of
 from common.report.weaknesses import weaknesses
 

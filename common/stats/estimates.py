@@ -16,11 +16,9 @@ from numpy.typing import NDArray
 from common.errors import NonFinite, NotApplicable
 
 DRAWS = 1000
-_DRAWS_AT_ONCE = 125
 _ROUNDING = 1e-5  # scores that differ by less may differ only by rounding
 
 Array = NDArray[Any]
-Interval = tuple[float, float]
 
 
 class Population(Protocol):
@@ -238,26 +236,3 @@ def stack(estimates: Iterable[Estimate]) -> Estimate:
 def across(reduce: Callable[..., Any], estimates: Iterable[Estimate]) -> Estimate:
     """`across(np.mean, effects)` is the mean of the effects, in every draw."""
     return stack(estimates).map(lambda values: reduce(values, axis=1))
-
-
-def intervals(estimates: Sequence[Estimate]) -> list[Interval | None]:
-    """95% percentile intervals, widened for small samples (Hesterberg 2015). One unit gives none."""
-    from scipy.special import ndtr, stdtrit
-
-    prepare(estimates)
-    blocks = [
-        [estimate.at(slice(start, start + _DRAWS_AT_ONCE)) for estimate in estimates]
-        for start in range(1, DRAWS + 1, _DRAWS_AT_ONCE)
-    ]
-    found: list[Interval | None] = []
-    for estimate, *parts in zip(estimates, *blocks, strict=True):
-        draws, n = np.concatenate(parts).astype(float), estimate.n
-        draws = draws[np.isfinite(draws)]
-        if n < 2 or not len(draws):
-            found.append(None)
-            continue
-        tail = ndtr(stdtrit(n - 1, 0.025) * np.sqrt(n / (n - 1)))
-        low, high = np.quantile(draws, [tail, 1 - tail])
-        # The draws may all lie to one side, as those of a rate of 0 do.
-        found.append((float(np.fmin(low, estimate.point)), float(np.fmax(high, estimate.point))))
-    return found

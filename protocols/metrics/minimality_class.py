@@ -18,7 +18,8 @@ import numpy as np
 from common import Experiment, Measurement, Null, above, across, main, metric
 from common.circuits.graph import Node
 from common.methods.pruning import SUFFICIENT, minimal_sets
-from common.stats.estimates import Estimate, intervals
+from common.stats.estimates import Estimate
+from common.stats.intervals import intervals
 
 SHUFFLES = 2  # each is also used backwards, so that of any two heads each is once tried first
 SUPPRESSION = 0.05

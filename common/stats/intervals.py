@@ -1,0 +1,34 @@
+"""Bootstrap intervals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from common.stats.estimates import DRAWS, Estimate, prepare
+
+_DRAWS_AT_ONCE = 125
+
+Interval = tuple[float, float]
+
+
+def intervals(estimates: Sequence[Estimate]) -> list[Interval | None]:
+    """95% percentile intervals, widened for small samples (Hesterberg 2015). One unit gives none."""
+    from scipy.special import ndtr, stdtrit
+
+    prepare(estimates)
+    blocks = [
+        [estimate.at(slice(start, start + _DRAWS_AT_ONCE)) for estimate in estimates]
+        for start in range(1, DRAWS + 1, _DRAWS_AT_ONCE)
+    ]
+    found: list[Interval | None] = []
+    for estimate, *parts in zip(estimates, *blocks, strict=True):
+        draws, n = np.concatenate(parts).astype(float), estimate.n
+        draws = draws[np.isfinite(draws)]
+        if n < 2 or not len(draws):
+            found.append(None)
+            continue
+        tail = ndtr(stdtrit(n - 1, 0.025) * np.sqrt(n / (n - 1)))
+        low, high = np.quantile(draws, [tail, 1 - tail])
+        # The draws may all lie to one side, as those of a rate of 0 do.
+        found.append((float(np.fmin(low, estimate.point)), float(np.fmax(high, estimate.point))))
+    return found

@@ -1,0 +1,37 @@
+"""The calibration benchmark's shortcuts against the product's own evaluation."""
+
+import random
+
+import pytest
+
+import relay
+from common.assay.inputs import Subject
+from common.assay.scripts import find_script
+from helpers import experiment, result_of, verdict_of
+from trials import Trial, padded, swapped, without
+
+
+@pytest.fixture(scope="module")
+def subject(plant):
+    return experiment(plant(relay.build), Subject.of(relay.Relay()), relay.true_circuit(), n_null=19, n_prompts=24)
+
+
+def test_a_trial_judges_as_the_product_does(subject):
+    true, rng = subject.circuit, random.Random(0)
+    claims = [true, without(true, "relay"), padded(true, subject.graph, rng), swapped(true, *true.roles[:2])]
+    trial, seen = Trial(subject), set()
+    for circuit in claims:
+        for metric in map(find_script, ("composition_test", "shapley_interactions")):
+            passes = result_of(metric.name, subject.with_circuit(circuit)).outcome == "pass"
+            assert trial.passes(metric, metric.threshold, circuit) == passes
+            seen.add(passes)
+    assert seen == {True, False}
+
+
+def test_the_null_stops_random_circuits_that_meet_the_thresholds(subject):
+    a06, rng, trial = find_script("a06"), random.Random(1), Trial(subject)
+    meeting = [c for c in (subject.circuit.random_like(subject.graph, rng) for _ in range(30)) if trial.meets(a06, c)]
+    passing = [circuit for circuit in meeting if trial.beats_null(a06, circuit)]
+    assert len(passing) <= 2 < len(meeting)
+    assert trial.beats_null(a06, subject.circuit)
+    assert verdict_of("a06", subject).verdict == "pass"
