@@ -171,10 +171,11 @@ def test_shapley_values_and_interactions(measure, build, interaction, values):
 
 
 def test_a_chain_is_synergistic_and_a_sum_is_not(measure):
-    chain = measure("pairwise_synergy", planted.chain, chain_claim(), n_null=19)
+    # One of the first 19 random circuits is the chain itself.
+    chain = measure("pairwise_synergy", planted.chain, chain_claim(), n_null=59)
     assert chain.quantities["synergy_per_pair"] == near({"L0H0->L1H0": 1, "L1H0->L2H0": 1})
     assert (chain.value, chain.outcome) == (near(1 - chain.null.p95), "pass")
-    shapley = measure("shapley_interactions", planted.chain, chain_claim(), n_null=19)
+    shapley = measure("shapley_interactions", planted.chain, chain_claim(), n_null=59)
     assert (shapley.value, shapley.outcome) == (near(0.5 - shapley.null.p95), "pass")
     for name in ("pairwise_synergy", "shapley_interactions"):
         assert measure(name, planted.shares, TWO, n_null=19).outcome == "fail"
