@@ -41,9 +41,11 @@ def compare_patching(label: str, model: Model, settings: Settings) -> None:
     experiment = set_up(model, settings)
     ours = partial(run, find_script("mediation_v2"), settings, model=model)
     flops = products(ours)
+    # Ours runs before and after the peer, so that a machine whose speed drifts favours neither.
+    best, (before, report) = peak(), timed(ours)
     peer_seconds, expected = timed(peers.Loop(experiment).patch_each_head)
-    best, (seconds, report) = peak(), timed(ours)
-    best, found = max(best, peak()), report.results[0].quantities["nie_per_head"]
+    seconds, best = (before + timed(ours)[0]) / 2, (best + peak()) / 2
+    found = report.results[0].quantities["nie_per_head"]
     same = "" if experiment.circuit.labels else f", differing by {max(abs(found[h] - expected[h]) for h in found):.0e}"
     print(
         f"{len(found)} heads, {label}: {seconds:.1f} s against {peer_seconds:.1f} s, {peer_seconds / seconds:.1f}x"

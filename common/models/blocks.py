@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -67,7 +68,8 @@ class Blocks:
     def __init__(self, model: Model) -> None:
         bridge = model.bridge
         self.parallel = model.graph.parallel
-        self.layers = [_layer(block, bridge.cfg.n_heads, bridge.cfg.d_head) for block in bridge.blocks]
+        scratch = torch.empty(0, dtype=model.dtype)
+        self.layers = [_layer(block, bridge.cfg.n_heads, bridge.cfg.d_head, scratch) for block in bridge.blocks]
         self.final_norm: Step = bridge.ln_final.original_component
         self.unembed: nn.Linear = bridge.unembed.original_component
         self._embed: nn.Embedding = bridge.embed.original_component
@@ -90,7 +92,7 @@ def _original(parent: Any, name: str) -> Any:
     return getattr(wrapper, "original_component", None)
 
 
-def _layer(block: Any, n_heads: int, d_head: int) -> Layer:
+def _layer(block: Any, n_heads: int, d_head: int, scratch: Tensor) -> Layer:
     attention, mlp = block.attn.original_component, block.mlp.original_component
     activation = mlp.act_fn if hasattr(mlp, "act_fn") else mlp.act
     return Layer(
@@ -106,10 +108,22 @@ def _layer(block: Any, n_heads: int, d_head: int) -> Layer:
         output=_original(block.attn, "o"),
         mlp_norm=_original(block, "ln2"),
         gate=_original(block.mlp, "gate"),
-        up=_original(block.mlp, "in"),
+        up=partial(_into, scratch, _original(block.mlp, "in")),
         activation=_gelu_tanh if type(activation).__name__ == "NewGELUActivation" else activation,
         down=_original(block.mlp, "out"),
     )
+
+
+def _into(scratch: Tensor, linear: Any, tensor: Tensor) -> Tensor:
+    """On a CPU, fresh pages for an MLP's wide layer are costly. The result lasts until the next call."""
+    kind = type(linear).__name__
+    if torch.is_grad_enabled() or not tensor.is_cpu or kind not in ("Linear", "Conv1D"):
+        result: Tensor = linear(tensor)
+        return result
+    weight, out = linear.weight.T if kind == "Linear" else linear.weight, scratch.resize_(0)
+    if linear.bias is None:
+        return torch.mm(tensor, weight, out=out)
+    return torch.addmm(linear.bias, tensor, weight, out=out)
 
 
 def _unchanged(tensor: Tensor) -> Tensor:
