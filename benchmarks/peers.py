@@ -52,12 +52,16 @@ def edge_attribution(experiment: Experiment, row: int) -> dict[Any, float]:
     """TransformerLens's own. It takes the prompts one at a time, and scores each position apart."""
     example = experiment.bench.examples[row]
     (right,), (wrong,) = example.answers[0], example.wrong_answers[0]
-    return attribution_patch(
-        experiment.lab.model.bridge,
+    bridge = experiment.lab.model.bridge
+    embeddings = bridge.original_model.get_input_embeddings().requires_grad_()  # we load all weights frozen
+    found = attribution_patch(
+        bridge,
         *(torch.tensor([text.tokens]) for text in (example.clean, example.corrupt)),
         lambda logits: logits[0, -1, right] - logits[0, -1, wrong],
         EdgeAttributionConfig(granularity="edge"),
-    ).edge_scores
+    )
+    embeddings.requires_grad_(False)
+    return found.edge_scores
 
 
 def in_our_order(scores: dict[Any, float], experiment: Experiment) -> Array:

@@ -13,8 +13,10 @@ import pytest
 import planted
 from common.assay.audit import audit
 from common.assay.reporter import Reporter
+from common.circuits.files import find_circuit
 from common.report.runs import command_of, read_report
 from common.settings import Settings
+from helpers import ROOT
 
 MARKUP = "<script>alert(1)</script><img src=x>$\\bad{$"
 FORMULA = "=cmd|' /c calc'!a1"
@@ -132,3 +134,13 @@ def test_in_a_browser_nothing_overflows_and_figures_follow_the_colour_scheme(pag
             assert (frame["overflow"], frame["blank"], frame["label"]) == (0, 0, frame["text"])
             colours.add(frame["text"])
     assert len(colours) == 2
+
+
+def test_files_of_format_1_open_whole(cli, tmp_path):
+    folder = ROOT / "tests" / "data" / "format_1"
+    stored = json.loads((folder / "result.json").read_text())
+    read = read_report(folder / "result.json").model_dump(mode="json", exclude_unset=True)
+    assert read == stored
+    assert cli("report", folder / "result.json", "--html", tmp_path / "r.html")[0] == 0
+    circuit = find_circuit(str(folder / "circuit.yaml"))
+    assert (len(circuit.heads), len(circuit.pathways), circuit.role("induction").attends_to) == (26, 9, ("s1+1",))
