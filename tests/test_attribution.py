@@ -37,7 +37,7 @@ def test_edge_attribution_is_the_slope_of_a_small_exact_patch(backend, at, tiny_
         other = engine.corrupt if at == "clean" else engine.clean
         donors = Donors(batch, {other: Record(batch, other, moved, None)}, {}, engine.model.output_weight)
         runs = [Intervention(base.source).patched([Site(edge)], other) for edge in edges]
-        return engine.backend.run(base, runs, donors, 2**28, lambda share: None).numpy()
+        return engine.backend.run(base, runs, donors, engine.workspace, lambda share: None).numpy()
 
     slopes = (nudged(step) - nudged(-step)) / (2 * step)
     found = edge_attributions(engine, base.source, ROWS)[:, 0, [graph.edge_index(edge) for edge in edges]]
