@@ -41,7 +41,7 @@ def open_lab(settings: Settings, reporter: Reporter, model: "Model | None" = Non
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """The libraries make a million lasting objects as they load, which the collector would search again and again."""
+    """The libraries make half a million lasting objects as they load, which the collector would search repeatedly."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
