@@ -1,29 +1,36 @@
-"""How often metrics and protocols pass true and false claims about IOI in GPT-2.
+"""How often metrics and protocols pass true and false claims about IOI in GPT-2. It takes about an hour.
 
-uv run python benchmarks/calibration_gpt2.py [a01,a02,... [RANDOM CIRCUITS [SECONDS FOR EACH METRIC]]]
+OMP_NUM_THREADS=1 uv run python benchmarks/calibration_gpt2.py [a01 a02 ...]
 
-A metric's own rate is over as many of the random circuits as fit its time. A protocol gets all of them, with its
-cheapest metrics first, since one failure decides.
+Each metric and each protocol gets as many of 200 random circuits as fit its time. A protocol tries its cheapest metrics
+first, since one failure decides.
 """
 
+import multiprocessing
 import random
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from time import perf_counter
 
 from common import Experiment, Protocol
+from common.assay.null import SIGNIFICANT
 from common.assay.scripts import find_script
+from common.circuits.circuit import Circuit
 from common.models.loading import load_model
 from common.settings import Settings
 from shared import machine, set_up
 from trials import KINDS, PROTOCOLS, TESTS, Observation, Trial, padded, print_table, swapped, without
 
+N_RANDOM = 200
+METRIC_SECONDS = 30
+PROTOCOL_SECONDS = 480
 AT_ONCE = 5  # circuits, which share the engine's batches
+SEEDS = range(10)  # of the null
+WORKERS = 2  # each takes about 5 GB
 
 
-def observations(
-    protocol: Protocol, experiment: Experiment, n_random: int = 200, seconds: int = 30
-) -> Iterator[Observation]:
+def observations(protocol: Protocol, experiment: Experiment) -> Iterator[Observation]:
     true, graph, trial, rng = experiment.circuit, experiment.graph, Trial(experiment), random.Random("claims")
     claims = {
         "true": true,
@@ -31,27 +38,43 @@ def observations(
         "idle added": padded(true, graph, rng),
         "roles swapped": swapped(true, true.role("s_inhibition"), true.role("name_mover")),
     }
-    randoms, cost = [true.random_like(graph, rng) for _ in range(n_random)], {}
-    for metric, bar in TESTS[protocol]:
-        yield from ((metric.name, kind, trial.passes(metric, bar, circuit)) for kind, circuit in claims.items())
-        started, tried = perf_counter(), 0
-        while tried < n_random and perf_counter() - started < seconds:
-            group = randoms[tried : tried + AT_ONCE]
-            passing, tried = trial.passing(metric, bar, group), tried + len(group)
-            yield from ((metric.name, "random", circuit in passing) for circuit in group)
-        cost[metric] = (perf_counter() - started) / tried
+    randoms, reach = [true.random_like(graph, rng) for _ in range(N_RANDOM)], Counter()
+    for test in TESTS[protocol]:
+        yield from ((test[0].name, kind, trial.passes(*test, circuit)) for kind, circuit in claims.items())
+        for group in groups(randoms, METRIC_SECONDS):
+            passing = trial.passing(*test, group)
+            yield from ((test[0].name, "random", circuit in passing) for circuit in group)
+            reach[test] += len(group)
     yield from ((protocol.name, kind, trial.meets(protocol, circuit)) for kind, circuit in claims.items())
-    left = randoms
-    for test in sorted(TESTS[protocol], key=lambda test: cost[test[0]]):
-        left = trial.passing(*test, left)
-    for circuit in randoms:
-        yield protocol.name, "random", circuit in left
-        yield protocol.name, "random passes", circuit in left and trial.beats_null(protocol, circuit)
+    tried, meeting = [], []
+    for group in groups(randoms, PROTOCOL_SECONDS):
+        tried += group
+        for test, _ in reach.most_common():
+            group = trial.passing(*test, group)
+        meeting += group
+    yield from ((protocol.name, "random", circuit in meeting) for circuit in tried)
+    # Where thresholds alone let too many through, the rate depends on which 19 circuits the null holds.
+    for seed in SEEDS if len(meeting) > SIGNIFICANT * len(tried) else SEEDS[:1]:
+        judge = Trial(experiment, set_up(experiment.lab.model, Settings(seed=seed)))
+        yield from ((protocol.name, f"seed {seed}", c in meeting and judge.beats_null(protocol, c)) for c in tried)
+
+
+def groups(circuits: Sequence[Circuit], seconds: float) -> Iterator[Sequence[Circuit]]:
+    """Until the time is up."""
+    deadline = perf_counter() + seconds
+    for start in range(0, len(circuits), AT_ONCE):
+        if perf_counter() < deadline:
+            yield circuits[start : start + AT_ONCE]
+
+
+def work(name: str) -> tuple[str, list[Observation]]:
+    return name, list(observations(find_script(name), set_up(model, Settings())))
 
 
 if __name__ == "__main__":
-    ioi = set_up(load_model("gpt2"), Settings())
-    print(machine())
-    for chosen in map(find_script, sys.argv[1].split(",")) if sys.argv[1:] else PROTOCOLS:
-        rows = [chosen.name, *(metric.name for metric, _ in TESTS[chosen])]
-        print_table(observations(chosen, ioi, *map(int, sys.argv[2:])), rows, [*KINDS, "random passes"])
+    model, names = load_model("gpt2", device="cpu"), sys.argv[1:] or [protocol.name for protocol in PROTOCOLS]
+    print(machine(), flush=True)
+    with multiprocessing.get_context("fork").Pool(WORKERS, maxtasksperchild=1) as pool:
+        for name, seen in pool.imap_unordered(work, names):
+            print_table(seen, [name, *(metric.name for metric, _ in TESTS[find_script(name)])], KINDS)
+            print_table(seen, [name], [f"seed {seed}" for seed in SEEDS])

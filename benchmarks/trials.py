@@ -45,8 +45,9 @@ def swapped(circuit: Circuit, one: Role, other: Role) -> Circuit:
 
 
 class Trial:
-    def __init__(self, experiment: Experiment) -> None:
-        self._experiment = experiment
+    def __init__(self, experiment: Experiment, reseeded: Experiment | None = None) -> None:
+        """The nulls are those that `reseeded` would draw, if it is given."""
+        self._experiment, self._drawing = experiment, reseeded or experiment
         self._nulls: dict[object, Array] = {}
         self._rivals: dict[object, list[Circuit]] = {}
         self.value = cache(self._value)
@@ -55,7 +56,7 @@ class Trial:
         value = self.value(metric, circuit)
         if value is not None and metric.null and metric.null.subtracted:
             # The bar is the best of 19, so an early random circuit that does as well saves the cost of the others.
-            experiment = self._for_null(metric, circuit)
+            experiment = null.narrowed(metric, self._experiment)
             if any(null.values_of(metric, experiment, [rival])[0] >= value for rival in self._rivals_of(circuit)[:4]):
                 return False
         return self._result(metric, bar, circuit, with_null=False).outcome == "pass"
@@ -76,18 +77,16 @@ class Trial:
     def summary(self, metric: Metric, circuit: Circuit) -> NullSummary | None:
         if metric.null is None:
             return None
-        experiment, key = self._for_null(metric, circuit), (metric, _shape(circuit))
+        experiment, key = null.narrowed(metric, self._experiment), (metric, _shape(circuit))
         if key not in self._nulls:
             self._nulls[key] = null.values_of(metric, experiment, self._rivals_of(circuit))
         (own,) = null.values_of(metric, experiment, [circuit])
         return null.summary(metric, own, self._nulls[key], len(experiment.bench.rows))
 
-    def _for_null(self, metric: Metric, circuit: Circuit) -> Experiment:
-        experiment = self._experiment.with_circuit(circuit)
-        return experiment.first(metric.null.prompts) if metric.null.prompts else experiment
-
     def _rivals_of(self, circuit: Circuit) -> list[Circuit]:
-        return self._rivals.setdefault(_shape(circuit), null.random_circuits(self._experiment.with_circuit(circuit)))
+        if _shape(circuit) not in self._rivals:
+            self._rivals[_shape(circuit)] = null.random_circuits(self._drawing.with_circuit(circuit))
+        return self._rivals[_shape(circuit)]
 
     def _value(self, metric: Metric, circuit: Circuit) -> float | None:
         try:

@@ -26,13 +26,18 @@ def compare_with_null(metric: Metric, experiment: Experiment, own: Measurement) 
     if metric.null is None or not experiment.settings.n_null:
         return None
     if metric.null.prompts:
-        experiment = experiment.first(metric.null.prompts)
+        experiment = narrowed(metric, experiment)
         try:
             own = metric(experiment)
         except NotApplicable:
             return None
     others = values_of(metric, experiment, random_circuits(experiment))
     return summary(metric, own.value.point, others, own.n_items or len(experiment.bench.rows))
+
+
+def narrowed(metric: Metric, experiment: Experiment) -> Experiment:
+    """On the prompts that the metric's null uses."""
+    return experiment.first(metric.null.prompts) if metric.null and metric.null.prompts else experiment
 
 
 def values_of(metric: Metric, experiment: Experiment, circuits: Sequence[Circuit]) -> Array:

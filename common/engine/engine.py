@@ -89,9 +89,13 @@ class Engine:
         return torch.stack([scores[run] for run in runs])
 
     def record(self, batch: Batch, source: Source, like: Record | None = None) -> Record:
+        """Opening tokens are taken from `like`, or else from a record of these prompts or their twins that is held."""
+
         def anew() -> Record:
-            own = (like.batch if like else batch).laid_out_for(source)
-            return self.backend.record(own, source, like if like and like.batch is own else None)
+            held = (self.workspace.records.get((Intervention(s), batch.indices)) for s in (self.clean, self.corrupt))
+            other = like or next(filter(None, held), None)
+            own = (other.batch if other else batch).laid_out_for(source)
+            return self.backend.record(own, source, other if other and other.batch is own else None)
 
         return self.workspace.recall(Intervention(source), batch, anew)
 
@@ -150,8 +154,7 @@ class Engine:
     def _corrupt_records(self, wanted: set[int]) -> Iterator[Record]:
         for chunk in self.chunks(tuple(range(len(self.examples)))) if wanted else ():
             if wanted.intersection(chunk):
-                clean = self.workspace.records.get((Intervention(self.clean), chunk))
-                yield self.record(self.batch(chunk), self.corrupt, clean)
+                yield self.record(self.batch(chunk), self.corrupt)
 
 
 def _out_of_memory(error: Exception) -> bool:

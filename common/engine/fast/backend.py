@@ -1,7 +1,7 @@
 """The fast back end, and the check that it matches the model it runs on."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -53,7 +53,7 @@ class FastBackend:
         by_root = defaultdict(list)
         for run in runs:
             by_root[root_of(run, self._model.graph)].append(run)
-        n_layers, scores = len(self._blocks.layers), dict[Intervention, Tensor]()
+        scores: dict[Intervention, Tensor] = {}
         for root, members in by_root.items():
             record = (
                 memory.recall(root, base.batch, partial(self._patched, base, root, donors)) if root.patches else base
@@ -61,17 +61,29 @@ class FastBackend:
             if root in members and not watch:
                 scores[root] = record.scores
                 done(1 / len(runs))
-            if not (members := [run for run in members if run not in scores]):
-                continue
-            branches = plan(root, members, base.batch, n_layers)
-            bytes_per_token = self._model.bytes_per_stream * (_TABLES + len(sending_stages(branches)))
-            groups = passes(branches, int(memory.budget * _SHARE_FOR_TABLES) // bytes_per_token)
-            work = sum(len(branch.span) * (2 * n_layers + 1 - branch.step) for group in groups for branch in group)
-            for group in groups:
-                replay = Replay(self._blocks, root, record, donors, group, watch)
-                results = replay.results(scaled(done, len(members) / len(runs) / work))
-                scores.update(zip((branch.run for branch in group), results, strict=True))
+            if members := [run for run in members if run not in scores]:
+                report = scaled(done, len(members) / len(runs))
+                scores.update(self._replayed(root, record, members, donors, memory.budget, report, watch))
         return torch.stack([scores[run] for run in runs])
+
+    def _replayed(
+        self,
+        root: Intervention,
+        record: Record,
+        runs: Sequence[Intervention],
+        donors: Donors,
+        budget: int,
+        done: Callable[[float], None],
+        watch: Watch | None,
+    ) -> Iterator[tuple[Intervention, Tensor]]:
+        n_layers = len(self._blocks.layers)
+        branches = plan(root, runs, record.batch, n_layers)
+        bytes_per_token = self._model.bytes_per_stream * (_TABLES + len(sending_stages(branches)))
+        groups = passes(branches, int(budget * _SHARE_FOR_TABLES) // bytes_per_token)
+        work = sum(len(branch.span) * (2 * n_layers + 1 - branch.step) for group in groups for branch in group)
+        for group in groups:
+            results = Replay(self._blocks, root, record, donors, group, watch).results(scaled(done, 1 / work))
+            yield from zip((branch.run for branch in group), results, strict=True)
 
     def _patched(self, base: Record, root: Intervention, donors: Donors) -> Record:
         def apply(layer: int, heads: Tensor, places: Tensor) -> Tensor:
