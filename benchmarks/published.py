@@ -1,24 +1,38 @@
-"""Published figures for GPT-2 beside ours, on 500 prompts.
+"""Published figures for GPT-2 beside ours, on 500 prompts, with and without a BOS token.
 
-uv run python benchmarks/published.py
+uv run python benchmarks/published.py [IOI PROMPTS]
+
+A file of prompts needs the position labels S1 and S2.
 """
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
 
 from common import Fill
 from common.models.loading import load_model
+from common.models.model import Model
 from common.settings import Settings
+from common.stats.estimates import Estimate
 from common.stats.intervals import intervals
 from shared import set_up
 
-if __name__ == "__main__":
-    model = load_model("gpt2")
-    ioi, years = (set_up(model, Settings(tasks=(task,), n_prompts=500)) for task in ("ioi", "greater_than"))
+
+def figures(model: Model, settings: Settings, prompts: str | None = None) -> Iterator[tuple[str, float, Estimate]]:
+    ioi = set_up(model, replace(settings, prompts=prompts, circuit="ioi", positions="declared"))
     full, movers = ioi.clean.score.mean(), ioi.circuit.role("name_mover").sites()
-    figures = {
-        "IOI logit difference": (3.56, full),
-        "share of it that the circuit keeps alone": (0.87, ioi.alone(ioi.sites(), Fill.MEAN).score.mean() / full),
-        "share of it lost without the name movers": (0.05, (ioi.clean - ioi.clean.patch(movers, Fill.MEAN)) / full),
-        "greater-than probability difference": (0.817, years.clean.score.mean()),
-    }
-    bounds = intervals([ours for _, ours in figures.values()])
-    for (name, (theirs, ours)), (low, high) in zip(figures.items(), bounds, strict=True):
-        print(f"| {name} | {theirs} | {float(ours):.3f} [{low:.3f}, {high:.3f}] |")
+    yield "IOI logit difference", 3.56, full
+    yield "share of it that the circuit keeps alone", 0.87, ioi.alone(ioi.sites(), Fill.MEAN).score.mean() / full
+    yield "share of it lost without the name movers", 0.05, (ioi.clean - ioi.clean.patch(movers, Fill.MEAN)) / full
+    if not prompts:
+        years = set_up(model, replace(settings, tasks=("greater_than",)))
+        yield "greater-than probability difference", 0.817, years.clean.score.mean()
+
+
+if __name__ == "__main__":
+    gpt2 = load_model("gpt2")
+    for bos in (True, False):
+        rows = list(figures(gpt2, Settings(n_prompts=500, bos=bos), *sys.argv[1:]))
+        print("With BOS" if bos else "Without BOS")
+        for (name, theirs, ours), (low, high) in zip(rows, intervals([row[2] for row in rows]), strict=True):
+            print(f"| {name} | {theirs} | {float(ours):.3f} [{low:.3f}, {high:.3f}] |")

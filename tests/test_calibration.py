@@ -28,6 +28,14 @@ def test_a_trial_judges_as_the_product_does(subject):
     assert seen == {True, False}
 
 
+@pytest.mark.parametrize("name", ["mediation", "composition_test", "shapley_interactions"])
+def test_a_trial_has_the_products_null(subject, name):
+    """One null uses all prompts, one the first few, and one is subtracted."""
+    ours, theirs = Trial(subject).summary(find_script(name), subject.circuit), result_of(name, subject).null
+    assert (ours.n_prompts, ours.p_value) == (theirs.n_prompts, theirs.p_value)
+    assert ours.values == pytest.approx(theirs.values)
+
+
 def test_the_null_stops_random_circuits_that_meet_the_thresholds(subject):
     a06, rng, trial = find_script("a06"), random.Random(1), Trial(subject)
     meeting = [c for c in (subject.circuit.random_like(subject.graph, rng) for _ in range(30)) if trial.meets(a06, c)]

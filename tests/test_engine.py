@@ -85,6 +85,22 @@ def test_a_small_budget_gives_the_same_numbers(tiny_model):
     np.testing.assert_allclose(scores(random_runs(tight, 1, 30)), scores(random_runs(roomy, 1, 30)), atol=1e-4)
 
 
+def test_opening_tokens_are_computed_once_where_a_mean_reaches_into_later_chunks(tiny_model, monkeypatch):
+    def ablated(**settings):
+        subject = experiment(tiny_model("gpt2"), MIXED[:3], "L1H2", **settings)
+        return subject.clean.patch(subject.sites(), Fill.MEAN).score.values
+
+    expected, real, from_scratch = ablated(), FastBackend.record, []
+
+    def record(self, batch, source, like=None):
+        from_scratch.extend(() if like else batch.indices)
+        return real(self, batch, source, like)
+
+    monkeypatch.setattr(FastBackend, "record", record)
+    np.testing.assert_allclose(ablated(batch_size=1), expected, atol=1e-4)
+    assert sorted(from_scratch) == [0, 1, 2]
+
+
 @pytest.mark.parametrize("backend", ["fast", "hooks"])
 def test_mean_ablation_matches_a_plain_torch_hook(backend, tiny_model, tiny_folder):
     subject = experiment(tiny_model("gpt2"), MIXED[:4], "L1H2", backend=backend)

@@ -49,6 +49,12 @@ def test_the_built_in_tasks_score_as_published(gpt2, task, figure, margin):
     assert float(experiment(gpt2, task, n_prompts=100).clean.score.mean()) == pytest.approx(figure, abs=margin)
 
 
+def test_without_bos_the_ioi_circuit_keeps_the_published_share(gpt2):
+    ioi = experiment(gpt2, "ioi", n_prompts=100, bos=False)
+    kept = ioi.alone(ioi.sites(), ioi.ablation("mean")).score.mean() / ioi.clean.score.mean()
+    assert float(kept) == pytest.approx(0.87, abs=0.08)  # an interval from 100 prompts is that wide
+
+
 def test_atp_star_passes_the_ioi_circuit_and_no_random_one(gpt2):
     result = result_of("atp_star", experiment(gpt2, "ioi", n_prompts=16, n_null=99))
     assert (result.outcome, result.null.p_value) == ("pass", 0.01)
