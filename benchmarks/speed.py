@@ -6,10 +6,10 @@ uv run python benchmarks/speed.py [MODEL]
 import sys
 from collections.abc import Callable
 from functools import partial
+from statistics import harmonic_mean
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 import peers
 from common.assay.runner import run
@@ -25,31 +25,37 @@ from shared import GOLDEN, machine, set_up, timed
 PEER_PROMPTS = 4  # for its edge attribution, whose time is the same for each prompt
 
 
-def peak() -> float:
-    """The best rate of one large matrix product, in FLOP/s."""
-    square = torch.randn(2048, 2048)
-    return 2 * 2048**3 / min(timed(lambda: square @ square)[0] for _ in range(8))
+def large_products() -> list[float]:
+    """The GFLOP/s of each of some products of two large matrices."""
+    square, out = torch.randn(2, 2048, 2048)
+    return [2 * 2048**3 / 1e9 / timed(lambda: torch.mm(square, square, out=out))[0] for _ in range(16)]
 
 
-def products(work: Callable[[], object]) -> int:
-    with FlopCounterMode(display=False) as counter:
-        work()
-    return sum(n for op, n in counter.get_flop_counts()["Global"].items() if str(op) in ("aten.mm", "aten.addmm"))
+def products(work: Callable[[], object]) -> tuple[float, float]:
+    """The GFLOP of the work's matrix products, and the share of its time that they take."""
+    with torch.profiler.profile(with_flops=True) as profile:
+        seconds = timed(work)[0]
+    events = [event for event in profile.key_averages() if event.key in ("aten::mm", "aten::addmm")]
+    return sum(e.flops for e in events) / 1e9, sum(e.cpu_time_total for e in events) / 1e6 / seconds
 
 
 def compare_patching(label: str, model: Model, settings: Settings) -> None:
     experiment = set_up(model, settings)
     ours = partial(run, find_script("mediation_v2"), settings, model=model)
-    flops = products(ours)
+    work, share = products(ours)
     # Ours runs before and after the peer, so that a machine whose speed drifts favours neither.
-    best, (before, report) = peak(), timed(ours)
+    rates, (before, report) = large_products(), timed(ours)
+    rates += large_products()
     peer_seconds, expected = timed(peers.Loop(experiment).patch_each_head)
-    seconds, best = (before + timed(ours)[0]) / 2, (best + peak()) / 2
-    found = report.results[0].quantities["nie_per_head"]
+    rates += large_products()
+    seconds = (before + timed(ours)[0]) / 2
+    rates += large_products()
+    found, rate, sustained = report.results[0].quantities["nie_per_head"], work / seconds, harmonic_mean(rates)
     same = "" if experiment.circuit.labels else f", differing by {max(abs(found[h] - expected[h]) for h in found):.0e}"
     print(
         f"{len(found)} heads, {label}: {seconds:.1f} s against {peer_seconds:.1f} s, {peer_seconds / seconds:.1f}x"
-        f"{same}; {flops / seconds / 1e9:.0f} GFLOP/s, {flops / seconds / best:.0%} of the peak of {best / 1e9:.0f}"
+        f"{same}\n  {rate:.0f} GFLOP/s: {rate / sustained:.0%} of the sustained {sustained:.0f} and "
+        f"{rate / max(rates):.0%} of the best {max(rates):.0f}; products take {share:.0%} of the time"
     )
 
 

@@ -12,10 +12,15 @@ from transformers import AutoModelForCausalLM
 
 import tiny
 from common import Fill, NotApplicable
+from common.assay.inputs import Subject
+from common.assay.reporter import Reporter
+from common.assay.session import open_lab
 from common.circuits.circuit import Site
+from common.circuits.files import from_heads_flag
 from common.circuits.graph import Edge, head, mlp
 from common.engine.fast.backend import FastBackend
 from common.errors import InputError
+from common.settings import Settings
 from helpers import MIXED, experiment, random_runs, scores
 
 
@@ -181,6 +186,14 @@ def test_running_out_of_memory_halves_the_batch(tiny_model, monkeypatch):
     found = scores(random_runs(experiment(tiny_model("gpt2"), MIXED, "L0H0"), 2, 12))
     assert sizes[:2] == [5, 2]
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_finished_call_holds_no_activations(tiny_model):
+    with open_lab(Settings(), Reporter(), tiny_model("gpt2")) as lab:
+        subject = lab.experiment(Subject("own", None, tuple(MIXED)), from_heads_flag("L0H0"))
+        scores([subject.clean])
+        assert lab.workspace.records.currsize > 0
+    assert lab.workspace.records.currsize == 0
 
 
 def test_a_failed_run_leaves_no_hook_behind(tiny_model, monkeypatch):

@@ -35,8 +35,11 @@ def open_lab(settings: Settings, reporter: Reporter, model: "Model | None" = Non
         model = model or load_model(
             settings.model, revision=settings.revision, dtype=settings.dtype, device=settings.device
         )
-    with quiet():
-        yield Lab(model, settings, reporter)
+    with quiet(), ExitStack() as on_exit:
+        lab = Lab(model, settings, reporter)
+        # Reference cycles keep a lab until the next full collection, so a loop of calls would pile up its records.
+        on_exit.callback(lab.workspace.records.clear)
+        yield lab
 
 
 @contextmanager

@@ -46,6 +46,7 @@ class Forward:
         shift: Tensor | None = None,
         patch: HeadPatch | None = None,
     ) -> None:
+        """With gradients on it can be traced, and with them off it can be recorded."""
         self._blocks, self._batch, self._source, self._patch = blocks, batch, source, patch
         self._like = like.activations if like else None
         start = batch.first_difference(source, like.source) if like else np.zeros_like(batch.ends)
@@ -56,10 +57,10 @@ class Forward:
         stream = blocks.embed(batch.tokens(source).flatten()[self._span.places], self._span.positions)
         if shift is not None:
             stream += shift[self._span.places]
-        self._own.streams.append(stream.requires_grad_(torch.is_grad_enabled()))
+        self._keep(stream.requires_grad_(torch.is_grad_enabled()))
         for index in range(len(blocks.layers)):
-            self._step(index)
-        hidden = blocks.final_norm(self._own.streams[-1][torch.searchsorted(self._span.places, batch.scored.places)])
+            stream = self._step(index, stream)
+        hidden = blocks.final_norm(stream[torch.searchsorted(self._span.places, batch.scored.places)])
         self._hidden, self._scores = hidden, batch.readout.from_hidden(hidden[None], blocks.unembed)[0]
 
     @property
@@ -68,9 +69,6 @@ class Forward:
         return logits
 
     def record(self) -> Record:
-        for kind, tensors in enumerate(self._own.parts[:3]):
-            for index, tensor in enumerate(tensors):
-                tensors[index] = self._spread(tensor, self._like.parts[kind][index] if self._like else None)
         return Record(self._batch, self._source, self._own, self._scores)
 
     def trace(self) -> Trace:
@@ -80,8 +78,8 @@ class Forward:
 
         return Trace(self._span.places, self._own, self._scores, self._inlet_gradients, reattend)
 
-    def _step(self, index: int) -> None:
-        layer, stream = self._blocks.layers[index], self._own.streams[-1]
+    def _step(self, index: int, stream: Tensor) -> Tensor:
+        layer = self._blocks.layers[index]
         normed = layer.attention_norm(stream)
         qkv = [layer.project(name, normed) for name in QKV]
         heads, keys, values = self._attention(index, *qkv)
@@ -89,10 +87,19 @@ class Forward:
         attended = stream + layer.output(written.flatten(1))
         mlp_input = (stream if self._blocks.parallel else attended).view_as(stream)  # a node of its own for autograd
         mlp = layer.mlp(mlp_input)
-        for part, tensor in zip(self._own.parts, (attended + mlp, heads, mlp, keys, values), strict=True):
-            part.append(tensor)
+        after: Tensor = attended + mlp
+        self._keep(after, heads, mlp)
+        self._own.keys.append(keys)
+        self._own.values.append(values)
         if stream.requires_grad:
             self._inlets += [*qkv, mlp_input]
+        return after
+
+    def _keep(self, *packed: Tensor) -> None:
+        """In the order of the activations' parts. A record's are spread at once, so that their memory is reused."""
+        for kind, (part, tensor) in enumerate(zip(self._own.parts, packed, strict=False)):
+            others = self._like.parts[kind][len(part)] if self._like else None
+            part.append(tensor if torch.is_grad_enabled() else self._spread(tensor, others))
 
     def _attention(self, index: int, queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         layer = self._blocks.layers[index]
