@@ -84,6 +84,14 @@ def test_scores_do_not_depend_on_which_runs_or_prompts_go_together(tiny_model, s
     np.testing.assert_allclose(together, apart, atol=1e-9)
 
 
+@pytest.mark.parametrize("batch_size", [1, None])
+def test_a_prompt_that_is_asked_for_twice_gets_its_score_twice(tiny_model, batch_size):
+    rows = [3, 0, 3, 4, 0, 0]
+    once, twice = (experiment(tiny_model("gpt2"), MIXED, "L0H0", batch_size=batch_size) for _ in range(2))
+    expected = scores(random_runs(once, 0, 8))[:, rows]
+    assert scores(random_runs(twice.on_rows(rows), 0, 8)) == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_small_budget_gives_the_same_numbers(tiny_model):
     roomy, tight = (experiment(tiny_model("gpt2"), MIXED, "L0H0") for _ in range(2))
     tight.lab.workspace.budget, tight.lab.workspace.batch_size = 30_000, 5

@@ -1,5 +1,6 @@
 """Runs interventions over prompts in chunks, under a memory budget. Only per-prompt numbers outlive a chunk."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -104,7 +105,9 @@ class Engine:
     ) -> NDArray[np.floating]:
         """`work` gives one row for each prompt of a chunk, and needs the memory of `cost` records."""
         done = self.workspace.progress()
-        place = {index: number for number, index in enumerate(rows)}
+        places = defaultdict(list)  # a prompt may be asked for twice
+        for number, index in enumerate(rows):
+            places[index].append(number)
         results: NDArray[np.floating] | None = None
         chunks = self.chunks(rows, cost)
         # Records of so many prompts would be pushed out before they are needed again, and only hold memory till then.
@@ -127,7 +130,7 @@ class Engine:
             values = widened(output.detach()).cpu().numpy()
             if results is None:
                 results = np.empty((len(rows), *values.shape[1:]), values.dtype)
-            results[[place[index] for index in chunk]] = values
+            results[[places[index].pop() for index in chunk]] = values
         assert results is not None
         return results
 
