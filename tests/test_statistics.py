@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, stats
 
-from common import NotApplicable
+from common import NotApplicable, above, at_least, below
 from common.assay.null import summary
 from common.assay.scripts import find_script
 from common.circuits.files import published
@@ -76,6 +76,15 @@ def test_a_mirrored_interval_holds_the_truth_that_noise_hides():
         for name, (low, high) in zip(("plain", "mirrored"), intervals([share, share.mirrored()]), strict=True):
             covered[name] += low <= 1 / 3 <= high
     assert covered["plain"] < 20 < 27 <= covered["mirrored"]
+
+
+@pytest.mark.parametrize("hits", [25, 30, 35, 45])
+def test_a_rate_that_equals_its_threshold_is_judged_as_equal(hits):
+    rng, bar = np.random.default_rng(0), hits / 50
+    for flags in samples(*(rng.permutation(50) < hits for _ in range(100))):
+        outcomes = [threshold(bar).passes(float(flags.mean())) for threshold in (above, at_least, below)]
+        assert outcomes == [False, True, False]
+        assert float(flags.rate()) == bar
 
 
 def test_numerator_and_denominator_are_resampled_together():

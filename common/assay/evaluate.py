@@ -124,7 +124,7 @@ def _measured(metric: Metric, experiment: Experiment, result: Result) -> Result:
 
 def _task_warnings(experiment: Experiment) -> Iterator[str]:
     try:
-        accuracy = float(experiment.clean.score.positive.mean())
+        accuracy = float(experiment.clean.score.positive.rate())
     except NonFinite:
         return
     if accuracy < _LEAST_ACCURACY:

@@ -21,7 +21,8 @@ class Threshold:
     value: float
 
     def passes(self, value: float) -> bool:
-        return bool(_COMPARISONS[self.comparison](value, self.value))
+        # A mean of rates that equals the threshold may be computed as a hair more or less.
+        return bool(_COMPARISONS[self.comparison](round(value, 9), self.value))
 
     def __str__(self) -> str:
         return f"{self.comparison} {self.value:g}"

@@ -112,8 +112,11 @@ class Sample:
         """
         counted = among or self.map(np.ones_like)
         n = self.population.weights.shape[1]
-        hit, miss = (Estimate((part / n).__getitem__, n) for part in _prior())
-        return (self.map(np.logical_and, counted).mean() + hit) / (counted.mean() + hit + miss)
+        hit, miss = (Estimate(part.__getitem__, n) for part in _prior())
+        # Whole numbers, so that 25 of 50 is not a hair more than half.
+        hits, trials = ((flags.mean() * n).map(np.rint) for flags in (self.map(np.logical_and, counted), counted))
+        share: Estimate = (hits + hit) / (trials + hit + miss)
+        return share
 
 
 @cache
