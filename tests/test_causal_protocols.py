@@ -7,6 +7,7 @@ from itertools import permutations
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import planted
 from common.assay.metric import Protocol
@@ -148,6 +149,14 @@ def test_inus_classes(measure, build, classes, sets):
     assert list(result.quantities["class_per_head"].values()) == classes
     assert list(result.quantities["heads_per_set"].values()) == sets
     assert result.value == near(len({head for heads in sets for head in heads}) / 3)
+
+
+def test_the_share_of_needed_heads_has_the_doubt_of_a_rate_over_heads(measure):
+    twelve = ",".join(f"L{layer}H{number}" for layer in range(2) for number in range(6))
+    result = measure("minimality_class", planted.redundancy, twelve)
+    exact = stats.binomtest(2, 12).proportion_ci()
+    assert result.value == near(2 / 12)
+    assert result.ci == pytest.approx(tuple(exact), abs=0.03)
 
 
 def test_eap_ranks_the_chain_first(measure):

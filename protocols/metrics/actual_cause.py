@@ -21,7 +21,7 @@ from common.methods.causes import MOST, examine, players
 
 @metric("actual_cause", "A11.4", null=Null(prompts=12))
 def measure(experiment: Experiment) -> Measurement:
-    happened = experiment.clean.score.positive.mean().map(np.greater, MOST)
+    happened = experiment.clean.score.positive.rate().map(np.greater, MOST)
     cases = examine(experiment, players(experiment))
     changes = {name: case.changed.map(np.greater, MOST) * happened for name, case in cases.items()}
 

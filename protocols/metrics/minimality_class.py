@@ -18,7 +18,7 @@ import numpy as np
 from common import Experiment, Measurement, Null, above, across, main, metric
 from common.circuits.graph import Node
 from common.methods.pruning import SUFFICIENT, minimal_sets
-from common.stats.estimates import Estimate
+from common.stats.estimates import Estimate, Sample, Units, stack
 from common.stats.intervals import intervals
 
 SHUFFLES = 2  # each is also used backwards, so that of any two heads each is once tried first
@@ -40,6 +40,10 @@ def measure(experiment: Experiment) -> Measurement:
         return across(np.max, losses or [Estimate.fixed(0, len(scoring.bench.rows))]).map(np.greater, ROUNDING)
 
     needed = {head: is_needed(head) for head in heads}
+    # Other prompts lead the pruning to other heads, which resampled scores cannot show. So each head is a trial.
+    flags = stack(needed.values())
+    trials = Sample(Units(len(heads), experiment.settings.seed), lambda: np.sort(flags.point), flags.needs)
+    share = trials.rate().map(lambda rate, _: rate, flags)  # not applicable where the flags are not
     whole, without = experiment.kept(heads), {head: experiment.kept(set(heads) - {head}) for head in heads}
 
     def class_of(head: Node) -> str:
@@ -57,7 +61,7 @@ def measure(experiment: Experiment) -> Measurement:
         return f"Minimal sets of {sizes} heads were confirmed. Heads: {counts}."
 
     return Measurement(
-        across(np.mean, needed.values()),
+        share,
         {
             "faithfulness": whole,
             "loss_per_head": {head: whole - without[head] for head in heads},
