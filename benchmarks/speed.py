@@ -6,6 +6,7 @@ uv run python benchmarks/speed.py [MODEL]
 import sys
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from statistics import harmonic_mean
 
 import numpy as np
@@ -26,17 +27,28 @@ PEER_PROMPTS = 4  # for its edge attribution, whose time is the same for each pr
 
 
 def large_products() -> list[float]:
-    """The GFLOP/s of each of some products of two large matrices."""
+    """The GFLOP/s of each of some products of two large matrices, by whichever of torch's libraries is faster."""
     square, out = torch.randn(2, 2048, 2048)
-    return [2 * 2048**3 / 1e9 / timed(lambda: torch.mm(square, square, out=out))[0] for _ in range(16)]
+    ways = [partial(torch.mm, square, square, out=out)]
+    if torch.backends.mkldnn.is_available():
+        ways.append(partial(torch.ops.mkldnn._linear_pointwise, square, square, None, "none", [], ""))
+    return max(([2 * 2048**3 / 1e9 / timed(way)[0] for _ in range(16)] for way in ways), key=harmonic_mean)
 
 
 def products(work: Callable[[], object]) -> tuple[float, float]:
     """The GFLOP of the work's matrix products, and the share of its time that they take."""
     with torch.profiler.profile(with_flops=True) as profile:
         seconds = timed(work)[0]
-    events = [event for event in profile.key_averages() if event.key in ("aten::mm", "aten::addmm")]
-    return sum(e.flops for e in events) / 1e9, sum(e.cpu_time_total for e in events) / 1e6 / seconds
+    flops = microseconds = 0
+    for event in profile.key_averages(group_by_input_shape=True):
+        if event.key == "mkldnn::_linear_pointwise":  # for which the profiler has no formula
+            flops += 2 * event.count * prod(event.input_shapes[0]) * event.input_shapes[1][0]
+        elif event.key in ("aten::mm", "aten::addmm"):
+            flops += event.flops
+        else:
+            continue
+        microseconds += event.cpu_time_total
+    return flops / 1e9, microseconds / 1e6 / seconds
 
 
 def compare_patching(label: str, model: Model, settings: Settings) -> None:

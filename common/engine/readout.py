@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from common.models.products import through
 from common.prompts.pairs import Example, Score, Tokens
 
 _LOGITS_AT_ONCE = 2**24
@@ -52,7 +53,7 @@ class Readout:
     def from_hidden(self, hidden: Float[Tensor, "runs scored d"], unembed: nn.Linear) -> Float[Tensor, "runs prompts"]:
         if self._needs_softmax:
             at_once = max(1, _LOGITS_AT_ONCE // (hidden.shape[1] * len(unembed.weight)))
-            return torch.cat([self.from_logits(unembed(part)) for part in hidden.split(at_once)])
+            return torch.cat([self.from_logits(through(unembed, part)) for part in hidden.split(at_once)])
         tokens = self._tokens[..., 0]
         logits = torch.einsum("rpd,pad->rpa", widened(hidden), widened(unembed.weight[tokens]))
         return self._contrast(logits if unembed.bias is None else logits + unembed.bias[tokens])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from common.circuits.graph import QKV
 from common.models.model import Model
+from common.models.products import linear, through
 
 FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
 
@@ -40,14 +41,14 @@ class Layer:
         self, name: str, normed: Float[Tensor, "tokens d"], heads: Sequence[int] | None = None
     ) -> Float[Tensor, "tokens heads d_head"]:
         """For these heads, or all. Shared keys and values are repeated, so that each head's can be changed alone."""
-        linear = self.projections[name]
-        sharing = self.n_heads * self.d_head // len(linear.weight)
+        module = self.projections[name]
+        sharing = self.n_heads * self.d_head // len(module.weight)
         if heads is None:
-            result: Tensor = linear(normed).unflatten(1, (-1, self.d_head))
+            result: Tensor = through(module, normed).unflatten(1, (-1, self.d_head))
             return result if sharing == 1 else result.repeat_interleave(sharing, dim=1)
         own = (slice(head // sharing * self.d_head, (head // sharing + 1) * self.d_head) for head in heads)
-        products = [(linear.weight[rows], None if linear.bias is None else linear.bias[rows]) for rows in own]
-        return torch.stack([nn.functional.linear(normed, *product) for product in products], dim=1)
+        products = [(module.weight[rows], None if module.bias is None else module.bias[rows]) for rows in own]
+        return torch.stack([linear(normed, *product) for product in products], dim=1)
 
     def project_back(self, name: str, grad: Float[Tensor, "tokens heads d_head"]) -> Float[Tensor, "tokens heads d"]:
         """The gradient at each head's normed input."""
@@ -94,6 +95,7 @@ def _original(parent: Any, name: str) -> Any:
 
 def _layer(block: Any, n_heads: int, d_head: int, scratch: Tensor) -> Layer:
     attention, mlp = block.attn.original_component, block.mlp.original_component
+    gate = _original(block.mlp, "gate")
     activation = mlp.act_fn if hasattr(mlp, "act_fn") else mlp.act
     return Layer(
         n_heads=n_heads,
@@ -105,25 +107,13 @@ def _layer(block: Any, n_heads: int, d_head: int, scratch: Tensor) -> Layer:
         projections={name: _original(block.attn, name) for name in QKV},
         query_norm=_original(block.attn, "q_norm") or _unchanged,
         key_norm=_original(block.attn, "k_norm") or _unchanged,
-        output=_original(block.attn, "o"),
+        output=partial(through, _original(block.attn, "o")),
         mlp_norm=_original(block, "ln2"),
-        gate=_original(block.mlp, "gate"),
-        up=partial(_into, scratch, _original(block.mlp, "in")),
+        gate=gate and partial(through, gate),
+        up=partial(through, _original(block.mlp, "in"), scratch=scratch),
         activation=_gelu_tanh if type(activation).__name__ == "NewGELUActivation" else activation,
-        down=_original(block.mlp, "out"),
+        down=partial(through, _original(block.mlp, "out")),
     )
-
-
-def _into(scratch: Tensor, linear: Any, tensor: Tensor) -> Tensor:
-    """On a CPU, fresh pages for an MLP's wide layer are costly. The result lasts until the next call."""
-    kind = type(linear).__name__
-    if torch.is_grad_enabled() or not tensor.is_cpu or kind not in ("Linear", "Conv1D"):
-        result: Tensor = linear(tensor)
-        return result
-    weight, out = linear.weight.T if kind == "Linear" else linear.weight, scratch.resize_(0)
-    if linear.bias is None:
-        return torch.mm(tensor, weight, out=out)
-    return torch.addmm(linear.bias, tensor, weight, out=out)
 
 
 def _unchanged(tensor: Tensor) -> Tensor:
@@ -135,9 +125,9 @@ def _gelu_tanh(tensor: Tensor) -> Tensor:
     if tensor.requires_grad or tensor.device.type != "cpu" or tensor.dtype != torch.float32:
         return nn.functional.gelu(tensor, approximate="tanh")
     # On a CPU tanh is slow, and (1 + tanh(u)) / 2 = sigmoid(2u). Small parts stay in cache between the steps.
-    linear = tensor.new_tensor(2 * (2 / math.pi) ** 0.5)
+    slope = tensor.new_tensor(2 * (2 / math.pi) ** 0.5)
     for part in tensor.split(64):
-        part.mul_(torch.addcmul(linear, part, part, value=0.044715 * float(linear)).mul_(part).sigmoid_())
+        part.mul_(torch.addcmul(slope, part, part, value=0.044715 * float(slope)).mul_(part).sigmoid_())
     return tensor
 
 

@@ -14,6 +14,7 @@ from common.engine.batch import Batch, Positions
 from common.engine.interventions import Source
 from common.engine.spans import Span
 from common.models.blocks import Blocks, Layer, Step
+from common.models.products import through
 
 
 def attend(
@@ -65,8 +66,7 @@ class Forward:
 
     @property
     def logits(self) -> Float[Tensor, "scored vocabulary"]:
-        logits: Tensor = self._blocks.unembed(self._hidden)
-        return logits
+        return through(self._blocks.unembed, self._hidden)
 
     def record(self) -> Record:
         return Record(self._batch, self._source, self._own, self._scores)
