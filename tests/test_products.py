@@ -1,5 +1,9 @@
 """oneDNN's products, forced on whatever the CPU and the size, against float64 and the hooks back end."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -60,3 +64,23 @@ def test_scores_and_attributions_equal_those_of_hooks(family, tiny_model, weight
 def test_float64_stays_with_the_usual_library(tiny_model, weights_used):
     assert np.isfinite(experiment(tiny_model("gpt2", "float64"), MIXED, "L0H0").clean.score.values).all()
     assert not weights_used
+
+
+MANY_SHAPES = """
+import torch
+from common.models.products import linear
+pages = lambda: int(open("/proc/self/statm").read().split()[1])
+tensor, weight, before = torch.ones(1100, 768), torch.ones(768, 768).T, pages()
+for tokens in range(1100, 100, -1):
+    linear(tensor[:tokens], weight)
+print(pages() - before)
+"""
+
+
+@pytest.mark.skipif(not products.PREFER_ONEDNN or sys.platform != "linux", reason="needs AMD with AVX-512, and /proc")
+def test_kernels_of_past_shapes_do_not_pile_up():
+    def growth(**limits):
+        others = {name: value for name, value in os.environ.items() if not name.endswith("CACHE_CAPACITY")}
+        return int(subprocess.check_output([sys.executable, "-c", MANY_SHAPES], env=others | limits))
+
+    assert growth() < 0.5 * growth(ONEDNN_PRIMITIVE_CACHE_CAPACITY="1024", LRU_CACHE_CAPACITY="1024")

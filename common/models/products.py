@@ -1,5 +1,6 @@
 """Products with a model's weights, where most of the time goes, by the faster of torch's two CPU libraries."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,11 @@ PREFER_ONEDNN = (
 )
 # Below this many multiplications, oneDNN takes longer to set up for a new shape than it saves.
 LEAST_WORK = 2**25
+
+if PREFER_ONEDNN:
+    # oneDNN and torch each keep the kernels of 1,024 shapes, up to a gigabyte. They read these at their first product.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 
 def through(module: Any, tensor: Float[Tensor, "*tokens d"], scratch: Tensor | None = None) -> Tensor:
