@@ -67,7 +67,7 @@ def compare_patching(label: str, model: Model, settings: Settings) -> None:
     print(
         f"{len(found)} heads, {label}: {seconds:.1f} s against {peer_seconds:.1f} s, {peer_seconds / seconds:.1f}x"
         f"{same}\n  {rate:.0f} GFLOP/s: {rate / sustained:.0%} of the sustained {sustained:.0f} and "
-        f"{rate / max(rates):.0%} of the best {max(rates):.0f}; products take {share:.0%} of the time"
+        f"{rate / max(rates):.0%} of the best {max(rates):.0f}; products take {share:.0%} of a profiled run"
     )
 
 
