@@ -1,17 +1,21 @@
-"""Every metric and flag against commit 5c85566's. A number may differ only where it has been corrected since."""
+"""Numbers, flags and Python names against the releases'. A number may differ only where it has been corrected since."""
 
+import inspect
 import json
-from dataclasses import asdict
 from fnmatch import fnmatchcase
+from operator import attrgetter
 
 import pytest
 
+import circuit_assay
+import planted
 import record
 import record_flags
-from circuit_assay.common.settings import Settings
+import record_levels
 from helpers import ROOT
 
-RECORD = json.loads((ROOT / "tests" / "data" / "record.json").read_text())
+DATA = ROOT / "tests" / "data"
+RECORD, OF_LEVELS = (json.loads((DATA / name).read_text()) for name in ("record.json", "record_levels.json"))
 # Each is held to its right value by a test of its own.
 CORRECTED = (
     # Each claim draws its own random circuits, and a protocol ranks them.
@@ -30,6 +34,11 @@ CORRECTED = (
 )
 # Edges of equal effect are ranked by their rounding, which differs between processors and versions of torch.
 UNSTEADY = ("results/atp_star on relay/*/rank_agreement*",)
+CORRECTED_AT_LEVELS = ()
+
+
+def without(values, patterns):
+    return {path: value for path, value in values.items() if not any(fnmatchcase(path, one) for one in patterns)}
 
 
 def leaves(tree, path=""):
@@ -51,19 +60,46 @@ def test_numbers_and_keys_are_as_recorded(runs, label):
     then, now = dict(RECORD[label]), record.recorded(*runs[label])
     for part, keys in then.pop("keys").items():
         assert set(keys) <= set(now["keys"][part])
-    kept = {
-        path: leaf for path, leaf in leaves(then).items() if not any(fnmatchcase(path, c) for c in CORRECTED + UNSTEADY)
-    }
-    assert {path: leaves_now.get(path, "absent") for leaves_now in [leaves(now)] for path in kept} == pytest.approx(
-        kept, abs=1e-5
-    )
+    kept, found = without(leaves(then), CORRECTED + UNSTEADY), leaves(now)
+    assert {path: found.get(path, "absent") for path in kept} == pytest.approx(kept, abs=1e-5)
     assert {path for path in leaves(then) if "/intervals/" not in path} <= leaves(now).keys()
 
 
-def test_every_released_command_has_its_flags_and_their_defaults():
-    released = json.loads((ROOT / "tests" / "data" / "flags.json").read_text())
+@pytest.mark.parametrize("family", OF_LEVELS)
+def test_given_circuits_have_their_recorded_values_at_every_level(family, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record_levels.write_dictionaries()
+    now = leaves(record_levels.record_of(family))
+    kept = without(leaves(OF_LEVELS[family]), CORRECTED_AT_LEVELS)
+    assert {path: now.get(path, "absent") for path in kept} == pytest.approx(kept, abs=1e-5)
+
+
+def test_every_released_command_has_its_flags():
+    released = json.loads((DATA / "flags.json").read_text())
     lost = {command: set(flags.split()) - set(record_flags.flags_of(command)) for command, flags in released.items()}
     assert lost == {command: set() for command in released}
-    config = json.loads((ROOT / "tests" / "data" / "format_1" / "result.json").read_text())["config"]
-    defaults = json.loads(json.dumps(asdict(Settings(tasks=("ioi",), bos=True, n_null=19))))  # now sequential
-    assert {flag for flag, value in config.items() if defaults.get(flag, value) != value} == set()
+
+
+def test_flags_have_their_released_defaults(plant_folder):
+    released = json.loads((DATA / "format_1" / "levels" / "heads.result.json").read_text())["config"]
+    given = {"model": plant_folder(planted.chain), "prompts": planted.rows(), "heads": "L0H0", "dtype": "float64"}
+    config = circuit_assay.run("mediation_v2", **given)["config"]
+    about_that_run = {*given, "circuit", "circuits", "no_cache", "in_memory", "prompts_sha256", "files_sha256"}
+    kept = {key: value for key, value in released.items() if key not in about_that_run}
+    assert {key: config.get(key, "absent") for key in kept} == kept
+
+
+def test_the_documented_python_names_exist_and_take_their_keywords(start):
+    experiment = start(planted.chain, heads=None, circuit=planted.chain_claim(), n_null=0)
+    owners = {
+        "circuit_assay": circuit_assay,
+        "experiment": experiment,
+        "role": experiment.roles[0],
+        "run": experiment.clean,
+        "result": experiment.measure("mediation"),
+    }
+    for owner, names in json.loads((DATA / "names.json").read_text()).items():
+        for name, keywords in names.items():
+            found = attrgetter(name)(owners[owner])
+            if keywords:
+                inspect.signature(found).bind_partial(**dict.fromkeys(keywords.split()))
