@@ -10,7 +10,6 @@ from ..circuits.level import Level
 from ..circuits.levels import EDGES, level_for
 from ..errors import InputError
 from ..models.hub import canonical_name
-from ..prompts.chat import Chat
 from ..prompts.encoding import Encoder
 from ..prompts.prompts import Prompts
 from ..prompts.rows import encode_rows
@@ -19,6 +18,7 @@ from ..reporter import Reporter
 from ..settings import DEFAULT_PROMPTS, Settings
 from ..tasks.sampling import Sampler
 from .bases import dictionary_caveats, with_bases
+from .encoders import chat_of, encoder_for, model_caveats
 from .experiment import Experiment, Partner
 from .inputs import PromptSpec
 
@@ -34,8 +34,7 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
     """The first experiment on a model. It has no circuit yet."""
     from ..engine.engine import Engine
 
-    chat = Chat(model.tokenizer, settings.system, settings.prefill) if settings.chat else None
-    encoder = encoder_for(model, settings.bos, chat)
+    encoder = encoder_for(model, settings.bos, chat_of(model, settings))
     for caveat in model_caveats(model, encoder):
         reporter.notice(caveat)
     prompts, sampler = _prompts(spec, encoder, settings, reporter)
@@ -52,24 +51,6 @@ def set_up_beside(engine: "Engine", spec: PromptSpec, settings: Settings, plain:
 
 def partner_beside(engine: "Engine", spec: PromptSpec, settings: Settings) -> Partner:
     return Partner(spec.name, cache(lambda: set_up_beside(engine, spec, settings)))
-
-
-def encoder_for(model: "Model", bos: bool | None, chat: Chat | None = None) -> Encoder:
-    if chat:
-        opening, token = chat.opening, model.tokenizer.bos_token
-        has_own = bool(token) and opening.startswith(token)
-        if bos not in (None, has_own):
-            raise InputError("With --chat, the model's template decides on BOS. Leave --bos and --no-bos out.")
-        bos = has_own
-    bos = model.prepends_bos if bos is None else bos
-    if bos and (model.tokenizer.bos_token_id or 0) >= model.vocabulary:
-        raise InputError(f"{model.name} has no BOS token, nor one to stand in for it. Use --no-bos.")
-    return Encoder(model.tokenizer, bos=bos, vocabulary=model.vocabulary, context=model.context, chat=chat)
-
-
-def model_caveats(model: "Model", encoder: Encoder) -> list[str]:
-    stand_in = f"The tokenizer has no BOS token, so --bos uses {encoder.bos_token!r}."
-    return [*model.caveats, *[stand_in] * (encoder.bos and not model.has_bos)]
 
 
 def with_caveat(experiment: Experiment, caveat: str) -> Experiment:

@@ -1,0 +1,33 @@
+"""Chooses how a model's prompts are tokenized: with BOS or without, and in which chat template."""
+
+from typing import TYPE_CHECKING
+
+from ..errors import InputError
+from ..prompts.chat import Chat
+from ..prompts.encoding import Encoder
+from ..settings import Settings
+
+if TYPE_CHECKING:
+    from ..models.model import Model
+
+
+def chat_of(model: "Model", settings: Settings) -> Chat | None:
+    return Chat(model.tokenizer, settings.system, settings.prefill) if settings.chat else None
+
+
+def encoder_for(model: "Model", bos: bool | None, chat: Chat | None = None) -> Encoder:
+    if chat:
+        opening, token = chat.opening, model.tokenizer.bos_token
+        has_own = bool(token) and opening.startswith(token)
+        if bos not in (None, has_own):
+            raise InputError("With --chat, the model's template decides on BOS. Leave --bos and --no-bos out.")
+        bos = has_own
+    bos = model.prepends_bos if bos is None else bos
+    if bos and (model.tokenizer.bos_token_id or 0) >= model.vocabulary:
+        raise InputError(f"{model.name} has no BOS token, nor one to stand in for it. Use --no-bos.")
+    return Encoder(model.tokenizer, bos=bos, vocabulary=model.vocabulary, context=model.context, chat=chat)
+
+
+def model_caveats(model: "Model", encoder: Encoder) -> list[str]:
+    stand_in = f"The tokenizer has no BOS token, so --bos uses {encoder.bos_token!r}."
+    return [*model.caveats, *[stand_in] * (encoder.bos and not model.has_bos)]
