@@ -28,13 +28,17 @@ def measure(experiment: Experiment) -> Measurement:
     def pse(sites: list[Site]) -> Estimate:
         return ablated.patch(sites, clean) - ablated
 
-    ratio = across(np.sum, parts.each(pse).values()) / total.as_divisor(
+    effects = parts.each(pse)
+    is_single = len(effects) == 1
+    ratio = across(np.sum, effects.values()) / total.as_divisor(
         f"The effect of ablating the circuit cannot be told from 0, so there is nothing to share among its {name}. "
         f"Use more prompts, or {experiment.level.name} that matter for this task."
     )
 
     def reading() -> str:
         low, high = ADDITIVE
+        if is_single:
+            return f"With a single {parts.kind} to restore, the ratio is 1 by construction, and is no evidence."
         if float(ratio) < low:
             return f"The {name} do less alone than together: synergy, or parts are missing."
         if float(ratio) > high:
@@ -42,7 +46,11 @@ def measure(experiment: Experiment) -> Measurement:
         return f"The {name}' separate effects roughly add up to the circuit's."
 
     return Measurement(
-        ratio, {"total_effect": total}, lambda: reading() + parts.reading(pse), tables=parts.tables(pse=pse)
+        ratio,
+        {"total_effect": total},
+        lambda: reading() + parts.reading(pse),
+        tables=parts.tables(pse=pse),
+        by_construction=is_single,
     )
 
 

@@ -22,7 +22,7 @@ CLEAR_DECLINE = 0.05
 def measure(experiment: Experiment) -> Measurement:
     found = Overlap(experiment)
     third = max(1, len(found.layers) // 3)
-    overlap = found.cosines.map(lambda cosines: cosines.mean(1))
+    overlap = found.cosines.map(lambda cosines: cosines.mean(1)).within(0, 1)
     decline = found.cka.map(lambda cka: cka[:, :third].mean(1) - cka[:, -third:].mean(1))
     declines = float(decline) > CLEAR_DECLINE and decline.differs_from_zero
     floor, ceiling = float(found.floor[:, 1].mean()), float(found.ceiling[:, 1].mean())

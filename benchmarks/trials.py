@@ -9,6 +9,7 @@ from functools import cache
 
 from circuit_assay import Experiment, NotApplicable, Protocol
 from circuit_assay.common.circuits.circuit import Circuit, Role
+from circuit_assay.common.circuits.levels import HEADS
 from circuit_assay.common.evaluation import null
 from circuit_assay.common.evaluation.metric import Metric, Threshold
 from circuit_assay.common.evaluation.results import MetricResult, NullSummary
@@ -36,7 +37,7 @@ def without(circuit: Circuit, name: str) -> Circuit:
 
 def padded(circuit: Circuit, graph: Graph, rng: random.Random) -> Circuit:
     """Each head gets a companion from outside the circuit, in its layer and role."""
-    others = circuit.stand_ins(graph, rng)
+    others = HEADS.stand_ins(circuit, graph, rng)
     return replace(circuit, roles=tuple(replace(r, nodes=(*r.nodes, *map(others.get, r.heads))) for r in circuit.roles))
 
 

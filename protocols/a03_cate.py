@@ -3,9 +3,9 @@
 Ablating the circuit is a treatment. It should have a large effect on the task, in every stratum, and little effect on
 control tasks.
 
-Establishes: that ablating these heads harms this task, and much more than it harms unrelated ones.
+Establishes: that ablating these units harms this task, and much more than it harms unrelated ones.
 
-Does not establish: that the heads suffice, that all of them matter, or that no related task uses them.
+Does not establish: that the units suffice, that all of them matter, or that no related task uses them.
 
 Source: Rubin 1974; Imbens and Rubin 2015.
 """

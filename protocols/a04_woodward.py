@@ -3,10 +3,10 @@
 A good causal explanation is stable under different interventions, invariant when its background changes, and
 proportional to its effect.
 
-Establishes: that the circuit's effect does not hang on one kind of ablation or on the other heads, and that the circuit
+Establishes: that the circuit's effect does not hang on one kind of ablation or on the other units, and that the circuit
 is about as necessary as it is sufficient.
 
-Does not establish: that the circuit is minimal, or what its heads compute.
+Does not establish: that the circuit is minimal, or what its units compute.
 
 Source: Woodward 2003; Woodward 2010.
 """

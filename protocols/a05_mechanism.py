@@ -3,7 +3,7 @@
 A mechanism is parts with operations, organised so that they produce the behaviour. Each is tested: what the heads do,
 whether others could replace them, how they are wired, and whether the whole predicts the model on new prompts.
 
-Establishes: that the heads do what their roles say, that the claimed wiring carries the effect, and that the circuit
+Establishes: that the units do what their roles say, that the claimed wiring carries the effect, and that the circuit
 alone behaves like the model.
 
 Does not establish: what the MLPs compute, or that the account is complete.

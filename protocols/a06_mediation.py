@@ -1,12 +1,12 @@
 """Mediation
 
 Three views of the circuit as the mediator between a prompt and its answer: restored into the twin, ablated from the
-prompt, and restored one head at a time.
+prompt, and restored one unit at a time.
 
-Establishes: that the effect passes through these heads: they can carry it, it needs them, and their separate effects
-account for most of their joint one.
+Establishes: that the effect passes through these units: they can carry it, it needs them, and, if they are several,
+their separate effects account for most of their joint one.
 
-Does not establish: that every head is needed, that the circuit works with the other heads ablated, or what it computes.
+Does not establish: that every unit is needed, that the circuit works with the other units ablated, or what it computes.
 
 Source: Pearl 2001; Vig et al. 2020.
 """
@@ -22,8 +22,8 @@ PROTOCOL = Protocol(
         (load_metric("24_pse"), above(0.7)),
     ],
     note=(
-        "Only pse is new evidence: mediation is the run of A01's activation_patching, and mediation_v2 with twin "
-        "ablation that of A03's cate."
+        "Two of these repeat other protocols: mediation is the run of A01's activation_patching, and mediation_v2 with "
+        "twin ablation that of A03's cate."
     ),
 )
 

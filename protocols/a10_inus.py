@@ -1,11 +1,11 @@
 """Mackie's INUS conditions
 
 A cause is often an insufficient but needed part of a set that is itself unnecessary but sufficient. The circuit is
-pruned to such sets, and each head is classed by its place in them.
+pruned to such sets, and each unit is classed by its place in them.
 
-Establishes: that some of the heads suffice for half the effect, and that most heads are needed in some such set.
+Establishes: that some of the units suffice for half the effect, and that most units are needed in some such set.
 
-Does not establish: that every minimal set was found, or that a head classed as idle never matters.
+Does not establish: that every minimal set was found, or that a unit classed as idle never matters.
 
 Source: Mackie 1965.
 """

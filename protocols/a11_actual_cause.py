@@ -3,7 +3,7 @@
 Do the claimed edges carry the effect in the runs as they happen, and do the parts that they join depend on each other?
 Halpern and Pearl's three conditions are reported for each role, with their witnesses.
 
-Establishes: that the claimed edges stand out among all edges, and that connected heads and roles interact more than
+Establishes: that the claimed edges stand out among all edges, and that connected units and roles interact more than
 random ones do.
 
 Does not establish: that the claimed edges suffice, or that no other edge matters.

@@ -1,9 +1,9 @@
 """Linguistic probes
 
-The circuit runs alone, with every other head mean-ablated, on four experiments from psycholinguistics. They have their
+The circuit runs alone, with every other unit mean-ablated, on four experiments from psycholinguistics. They have their
 own stimuli; the task only names the circuit. A probe on which the full model shows no effect is not applicable.
 
-Establishes: that these heads alone show general sensitivities to structure, more than random heads do.
+Establishes: that these units alone show general sensitivities to structure, more than random units do.
 
 Does not establish: anything about the circuit's own task. A circuit that is specific to its task should fail here.
 

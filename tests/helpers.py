@@ -15,7 +15,7 @@ from circuit_assay.common.evaluation.claims import choose_claim
 from circuit_assay.common.evaluation.evaluate import evaluate
 from circuit_assay.common.evaluation.null import further_values
 from circuit_assay.common.evaluation.scripts import find_script
-from circuit_assay.common.evaluation.verdicts import judged, verdict
+from circuit_assay.common.evaluation.verdicts import judged, judged_alone, verdict
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.experiment.setup import fitted, set_up
 from circuit_assay.common.prompts.pairs import Pair
@@ -60,7 +60,7 @@ def experiment(model, prompts, circuit=None, **settings):
 
 def result_of(name, subject):
     metric = find_script(name)
-    result = judged(evaluate(metric, subject).result, metric.threshold)
+    result = judged_alone(evaluate(metric, subject).result, metric, subject.settings.n_null)
     assert result.outcome != "error", result.reason
     return result
 

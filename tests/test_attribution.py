@@ -1,6 +1,7 @@
 """Attributions against finite differences, the other back end and planted models."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from circuit_assay.common.engine.donors import Donors
 from circuit_assay.common.engine.node_attribution import node_attributions
 from circuit_assay.common.engine.records import Activations, Record
 from circuit_assay.common.interventions import Intervention
+from circuit_assay.common.units.graph import parse_edges
 from helpers import MIXED, edge_attributions, experiment, result_of
 
 ROWS = tuple(range(len(MIXED)))
@@ -103,3 +105,25 @@ def test_the_true_chain_passes_and_idle_heads_fail(measure):
 def test_one_head_has_no_edges(plant):
     result = result_of("atp_star", experiment(plant(planted.chain), planted.pairs(), "L0H0"))
     assert (result.outcome, result.value) == ("not_applicable", None)
+
+
+@pytest.mark.parametrize("backend", ["fast", "hooks"])
+def test_the_absolute_total_takes_the_right_answer_less_the_wrong_one_at_each_position(
+    backend, tiny_model, tiny_folder
+):
+    pair = replace(MIXED[0], answers=("John Smith",), wrong_answers=("Mary Doe",))
+    subject = experiment(tiny_model("gpt2", "float64"), [pair], "L0H0", backend=backend)
+    (example,), plain = subject.examples, AutoModelForCausalLM.from_pretrained(tiny_folder("gpt2"), dtype=torch.float64)
+    block, seen, effects = plain.transformer.h[1], {}, []
+    block.ln_2.register_forward_pre_hook(lambda _, args: seen.update(read=args[0].clone()) or seen["read"])
+    plain.transformer.h[0].mlp.register_forward_hook(lambda _, args, out: seen.update(sent=out.detach()))
+    for (answer,) in (example.answers, example.wrong_answers):
+        plain(torch.tensor([example.clean.tokens + answer[:-1]]))
+        clean = seen["sent"]
+        steps = plain(torch.tensor([example.twin.tokens + answer[:-1]])).logits[0, -2:].log_softmax(-1)
+        (gradient,) = torch.autograd.grad(steps[0, answer[0]] + steps[1, answer[1]], seen["read"])
+        effects.append(((clean - seen["sent"]) * gradient).sum(-1)[0])
+    (right, wrong), (edge,) = effects, parse_edges("MLP0->MLP1")
+    found = edge_attributions(subject.engine, (0,), subject.engine.twin)[0, 1, subject.graph.edge_index(edge)]
+    assert found == pytest.approx(float((right - wrong).abs().sum()))
+    assert found < 0.95 * float(right.abs().sum() + wrong.abs().sum())

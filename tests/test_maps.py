@@ -114,7 +114,24 @@ def test_direct_effects_add_up_to_the_score_and_the_lens_ends_there(tiny_folder,
     subject = experiment(tiny_model(family, "float64"), MIXED, "L0H0", score=score)
     found, expected = result_of("logit_attribution", subject).quantities, float(subject.clean.score.mean())
     parts = np.sum(found["values"]) + sum(found["direct_per_mlp"].values()) + found["embedding"] + found["biases"]
+    parts += found["normaliser"]
     assert [parts, found["total"], found["lens_per_layer"]["2"]] == pytest.approx([expected] * 3, abs=2e-3)
+
+
+def test_a_log_probability_is_split_into_a_centred_logit_and_the_normaliser(tiny_folder, tiny_model):
+    subject = experiment(tiny_model("gpt2", "float64"), MIXED[:2], "L0H0", score="logprob")
+    found = result_of("logit_attribution", subject).quantities
+    plain, expected = AutoModelForCausalLM.from_pretrained(tiny_folder("gpt2"), dtype=torch.float64), []
+    body, streams = plain.requires_grad_(False).transformer, []
+    body.ln_f.register_forward_pre_hook(lambda _, args: streams.append(args[0][0, -1]))
+    for example in subject.examples:
+        logits = plain(torch.tensor([example.clean.tokens])).logits[0, -1]
+        direction = plain.lm_head.weight[example.answers[0][0]] - plain.lm_head.weight.mean(0)
+        written = sum(block.attn.c_proj.bias for block in body.h)
+        scale = (streams[-1].var(unbiased=False) + body.ln_f.eps).sqrt()
+        biases = (body.ln_f.bias + body.ln_f.weight * (written - written.mean()) / scale) @ direction
+        expected.append([biases, logits.mean() - logits.logsumexp(0)])
+    assert [found["biases"], found["normaliser"]] == near(np.mean(expected, axis=0))
 
 
 def test_direct_effects_and_the_lens_of_a_chain(measure):

@@ -12,8 +12,8 @@ from circuit_assay.common.errors import InputError
 from circuit_assay.common.evaluation.evaluate import evaluate
 from circuit_assay.common.evaluation.metric import Metric
 from circuit_assay.common.evaluation.scripts import all_scripts
-from circuit_assay.common.experiment.runs import Run
 from circuit_assay.common.experiment.encoders import encoder_for
+from circuit_assay.common.experiment.runs import Run
 from circuit_assay.common.interventions import Intervention, Source
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.prompts.pairs import Pair

@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import linalg, stats
+from scipy import linalg, spatial, stats
 
-from circuit_assay import NotApplicable, above, at_least, below
+from circuit_assay import NotApplicable, above, across, at_least, below
 from circuit_assay.common.circuits.files import published
+from circuit_assay.common.circuits.levels import HEADS
 from circuit_assay.common.errors import NonFinite
 from circuit_assay.common.evaluation.null import summary
 from circuit_assay.common.evaluation.scripts import find_script
 from circuit_assay.common.stats.estimates import Sample
+from circuit_assay.common.stats.hypotheses import independence_p
 from circuit_assay.common.stats.intervals import intervals, template_interval
 from circuit_assay.common.stats.populations import Items, bootstrap_weights
 from circuit_assay.common.stats.ranks import spearman
@@ -72,7 +74,8 @@ def test_intervals_of_a_ratio_cover_the_truth():
         part, whole = samples(0.6 * whole + rng.normal(0, 1, 30), whole)
         low, high = intervals([part.mean() / whole.mean()])[0]
         covered += low <= 0.6 <= high
-    assert 182 <= covered <= 198
+    low, high = stats.binom.interval(0.99, 200, 0.95)
+    assert low <= covered <= high
 
 
 @pytest.mark.parametrize("hits", [0, 1, 25, 49, 50])
@@ -136,7 +139,7 @@ def test_a_comparison_does_not_hide_a_non_finite_score(bad):
 @given(st.integers(0, 10**6))
 def test_random_circuits_keep_the_shape(seed):
     circuit = published("ioi")
-    other = circuit.random_like(Graph(12, 12), random.Random(seed))
+    other = HEADS.random_like(circuit, Graph(12, 12), random.Random(seed))
     assert Counter(head.layer for head in other.heads) == Counter(head.layer for head in circuit.heads)
     for role, stand_in in zip(circuit.roles, other.roles, strict=True):
         assert [node.layer for node in role.nodes] == [node.layer for node in stand_in.nodes]
@@ -145,7 +148,9 @@ def test_random_circuits_keep_the_shape(seed):
 
 def test_random_heads_are_uniform_over_the_whole_layer():
     rng, circuit = random.Random(0), published("ioi")
-    drawn = Counter(circuit.random_like(Graph(12, 12), rng).role("name_mover").heads[0].head for _ in range(1200))
+    drawn = Counter(
+        HEADS.random_like(circuit, Graph(12, 12), rng).role("name_mover").heads[0].head for _ in range(1200)
+    )
     assert stats.chisquare([drawn[index] for index in range(12)]).pvalue > 0.01
 
 
@@ -188,5 +193,35 @@ def test_the_interval_for_other_wordings_allows_for_templates():
         (own,) = intervals([mean])
         return [low <= 0 <= high for low, high in (own, template_interval(mean, own, 5))]
 
-    of_prompts, of_templates = np.mean(list(map(covered, range(300))), axis=0)
-    assert of_prompts < 0.7 and 0.91 < of_templates < 0.99
+    of_prompts, of_templates = np.sum(list(map(covered, range(1000))), axis=0)
+    low, high = stats.binom.interval(0.99, 1000, 0.95)
+    assert of_prompts < 700 and low <= of_templates <= high
+
+
+def test_no_interval_of_a_rate_reaches_past_one():
+    population = Mock(weights=bootstrap_weights(30, [0], [str(row % 3) for row in range(30)]))
+    scores = Sample(population, lambda: np.where(np.arange(30) % 6, 1.0, -1.0))
+    for rate in (scores.positive.rate(), (scores > 0).mean(), across(np.min, [scores.positive.rate()] * 2)):
+        assert template_interval(rate, intervals([rate])[0], 3)[1] == 1
+    plain = (scores / 2 + 0.5).mean()
+    assert template_interval(plain, intervals([plain])[0], 3)[1] > 1.1
+
+
+def test_hsic_has_one_bandwidth_for_both_samples():
+    """The reference takes the trace of the two kernels with the centring matrix between them."""
+    x, y = np.random.default_rng(0).normal([[4], [0]], [[2], [0.5]], (2, 30))
+    width, centring = np.median(spatial.distance.cdist(x[:, None], y[:, None])), np.eye(30) - 1 / 30
+    k, m = (np.exp(-(np.subtract.outer(values, values) ** 2) / (2 * width**2)) for values in (x, y))
+    expected = np.trace(k @ centring @ m @ centring) / 29**2
+    assert independence_p(x, y, np.random.default_rng(0))[0] == pytest.approx(expected)
+
+
+def test_the_independence_test_has_its_level_and_the_power_of_a_correlation():
+    def rejections(r):
+        rng = np.random.default_rng(0)
+        draws = (rng.multivariate_normal([5, 0], [[1, r], [r, 1]], 50).T for _ in range(100))
+        return sum(independence_p(x, y, rng)[1] < 0.05 for x, y in draws)
+
+    assert rejections(0) <= stats.binom.ppf(0.995, 100, 0.05)
+    # Pearson's test finds r = 0.3 in 50 pairs 57% of the time. A bandwidth for each sample finds 40%.
+    assert rejections(0.3) >= stats.binom.ppf(0.025, 100, 0.57)

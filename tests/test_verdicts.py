@@ -150,7 +150,7 @@ def test_the_accuracy_stands_beside_the_outcome_where_the_model_is_mostly_wrong(
     command = "run", "a01", *on_chain, "--model", plant_folder(mostly_wrong), "--heads", "0.0", "--n-null", 0
     found = json.loads(cli(*command, "--json")[1])["results"][0]
     assert (found["metric"], found["value"], found["accuracy"]) == ("logit_diff", near(2.75), 0.25)
-    assert "it does not do this task" in found["warnings"][0]
+    assert "prefers the right answer on only 25% of the cue prompts" in found["warnings"][0]
     assert "pass (accuracy 25%)" in cli(*command)[1]
 
 

@@ -1,6 +1,5 @@
 """The levels `neurons` and `features`. Their universe, and their null, depend on the model and the prompts."""
 
-import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,7 @@ from ..units.graph import Graph, Kind, Node
 from ..units.latents import ERROR, EVERY, Feature, Latent, Neuron, Point
 from ..units.sites import Member, Site, Unit
 from .circuit import OUTPUT, Circuit, LevelName, Role
-from .level import Level, Part
+from .level import Level, Part, Pool
 
 _LEAST_BAND = 32  # latents
 _MOST_BANDS = 16
@@ -86,17 +85,22 @@ class LatentLevel(Level):
         free = set(self._spelt_out(circuit.free))
         return [one for one in circuit.latents if isinstance(one, self.kind) and one.number >= 0 and one not in free]
 
-    def random_like(self, circuit: Circuit, graph: Graph, rng: random.Random) -> Circuit:
-        """Each latent gives way to one of its band, which may be itself."""
-        drawn = (zip(own, rng.sample(band, len(own)), strict=True) for own, band in self._by_band(circuit))
-        return circuit.with_stand_ins({old: new for pairs in drawn for old, new in pairs})
+    @property
+    def redrawn_units(self) -> str:
+        return f"single {self.name}"
 
-    def stand_ins(self, circuit: Circuit, graph: Graph, rng: random.Random) -> dict[Member, Member]:
-        chosen: dict[Member, Member] = {}
-        for own, band in self._by_band(circuit):
-            shuffled = rng.sample(band, min(len(band), 2 * len(own)))
-            chosen |= zip(own, sorted(shuffled, key=set(own).__contains__), strict=False)
-        return chosen
+    def pools(self, circuit: Circuit, graph: Graph) -> Iterator[Pool]:
+        """A latent is replaced from its band, which holds the latents of its basis that are about as active."""
+        claimed, free = defaultdict(list), set(self._spelt_out(circuit.free))
+        for latent in self.redrawn(circuit):
+            claimed[latent.basis, self._bands[latent.basis][latent.number]].append(latent)
+        for (basis, band), latents in claimed.items():
+            numbers = np.flatnonzero(self._bands[basis] == band).tolist()
+            yield Pool(latents, [like for number in numbers if (like := basis._replace(number=number)) not in free])
+
+    def can_spare(self, unit: Unit, circuit: Circuit) -> bool:
+        """Among neurons, an MLP stands for its own and the other nodes always run. Features may lie in any node."""
+        return isinstance(unit, self.kind) or (self.kind is Neuron and isinstance(unit, Node))
 
     def untested(self, circuit: Circuit) -> Mapping[Part, str]:
         outside = [member for member in circuit.members if not any(self._spelt_out([member]))]
@@ -135,15 +139,6 @@ class LatentLevel(Level):
             if isinstance(one, self.kind) and (self.ablates_errors or one.number != ERROR):
                 numbers = range(self.extents[one.basis].width) if one.number == EVERY else [one.number]
                 yield from (one._replace(number=number) for number in numbers)
-
-    def _by_band(self, circuit: Circuit) -> Iterator[tuple[list[Latent], Sequence[Latent]]]:
-        """The circuit's latents of each band, and all that may stand in for them."""
-        own, free = defaultdict(list), set(self._spelt_out(circuit.free))
-        for latent in self.redrawn(circuit):
-            own[latent.basis, self._bands[latent.basis][latent.number]].append(latent)
-        for (basis, band), latents in own.items():
-            numbers = np.flatnonzero(self._bands[basis] == band).tolist()
-            yield latents, [like for number in numbers if (like := basis._replace(number=number)) not in free]
 
     @cached_property
     def _bands(self) -> dict[Latent, NDArray[np.int64]]:

@@ -3,13 +3,23 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import Literal, NamedTuple
 
-from ..units.graph import Graph, Node
+from ..errors import InputError
+from ..units.graph import Edge, Graph, Node, head
 from ..units.sites import Member, Site, Unit
 from .circuit import Circuit, LevelName, Role
 
 Part = Literal["mlps", "edges", "others"]  # of a claim, besides its heads
+
+
+class Pool(NamedTuple):
+    """Some of a claim's heads or latents, and all that may take their place, themselves included."""
+
+    claimed: Sequence[Member]
+    candidates: Sequence[Member]
 
 
 class Level(ABC):
@@ -18,6 +28,11 @@ class Level(ABC):
     name: LevelName
     unit: str  # what one of its units is called
     tests: tuple[Part, ...]
+
+    @property
+    def redrawn_units(self) -> str:
+        """What to call the units in which random circuits differ."""
+        return "heads"
 
     @abstractmethod
     def universe(self, graph: Graph) -> Sequence[Unit]:
@@ -63,16 +78,69 @@ class Level(ABC):
         return list(units)
 
     def redrawn(self, circuit: Circuit) -> Sequence[Member]:
-        """What differs between random circuits. A claim with none of it has no null."""
-        return circuit.heads
+        """Return the members that random circuits replace. Free ones are no part of the claim, so they stay."""
+        return [node for node in circuit.heads if node not in circuit.free]
 
-    def stand_ins(self, circuit: Circuit, graph: Graph, rng: random.Random) -> Mapping[Member, Member]:
-        """For each of those a like one, from outside the circuit as long as there are any."""
-        return circuit.stand_ins(graph, rng)
+    def pools(self, circuit: Circuit, graph: Graph) -> Iterable[Pool]:
+        """A head is replaced from its layer. A free head is no candidate, or the random circuit would claim fewer."""
+        for layer, heads in groupby(self.redrawn(circuit), key=self.layer):
+            candidates = (head(layer, index) for index in range(graph.n_heads))
+            yield Pool(list(heads), [node for node in candidates if node not in circuit.free])
 
     def random_like(self, circuit: Circuit, graph: Graph, rng: random.Random) -> Circuit:
-        """One circuit of the null: other heads of the same layers take over the roles and the wiring."""
-        return circuit.random_like(graph, rng)
+        """Draw one circuit of the null. Every way of filling the claim's places from their pools is equally likely."""
+        stand_ins: dict[Member, Member] = {}
+        for claimed, candidates in self.pools(circuit, graph):
+            stand_ins |= zip(claimed, rng.sample(candidates, len(claimed)), strict=True)
+        return self.with_stand_ins(circuit, stand_ins, graph)
+
+    def stand_ins(self, circuit: Circuit, graph: Graph, rng: random.Random) -> dict[Member, Member]:
+        """Map each member to a random one of its pool, from outside the circuit as long as there are any."""
+        stand_ins: dict[Member, Member] = {}
+        for claimed, candidates in self.pools(circuit, graph):
+            shuffled = rng.sample(candidates, len(candidates))
+            stand_ins |= zip(claimed, sorted(shuffled, key=set(claimed).__contains__), strict=False)
+        return stand_ins
+
+    def with_stand_ins(self, circuit: Circuit, stand_ins: Mapping[Member, Member], graph: Graph) -> Circuit:
+        """Stand-ins take over the roles, positions, wiring and free edges of the members that they replace."""
+        other = circuit.with_stand_ins(stand_ins)
+        if not (free_edges := {unit for unit in circuit.free if isinstance(unit, Edge)}):
+            return other
+
+        def moved(edge: Edge) -> Edge:
+            sender, receiver = (stand_ins.get(end, end) for end in edge[:2])
+            assert isinstance(sender, Node) and isinstance(receiver, Node)
+            return Edge(sender, receiver, edge.input)
+
+        # A stand-in may have free edges of its own. They stay, but take nothing away from what it claims.
+        claimed = set(map(moved, set(circuit.claimed_edges(graph)) - free_edges))
+        free = sorted(set(map(moved, free_edges)) - claimed)
+        return replace(other, free=(*(unit for unit in circuit.free if unit not in free_edges), *free))
+
+    def why_no_null(self, circuit: Circuit, graph: Graph) -> str | None:
+        """Say why no random circuit could differ from the claim, if none could."""
+        if not (pools := list(self.pools(circuit, graph))):
+            return f"Random circuits differ in their {self.redrawn_units}, and this claim has none."
+        if any(len(candidates) > len(claimed) for claimed, candidates in pools):
+            return None
+        # With no outsider to draw, the members can still exchange their places.
+        for one, other in (pair for pool in pools for pair in pairwise(pool.claimed)):
+            if _places(self.with_stand_ins(circuit, {one: other, other: one}, graph)) != _places(circuit):
+                return None
+        return f"The claim holds all {self.redrawn_units} that could be drawn, so every random circuit is the claim."
+
+    @abstractmethod
+    def can_spare(self, unit: Unit, circuit: Circuit) -> bool:
+        """Whether this unit keeps running at this level if the circuit lists it under `free:`."""
+
+    def check_free(self, circuit: Circuit) -> None:
+        for unit in circuit.free:
+            if not self.can_spare(unit, circuit):
+                raise InputError(
+                    f"{unit} is listed under `free:`, but a test of {self.name} cannot leave it running by itself. "
+                    f"List {self.name} there, or choose another --level."
+                )
 
     def untested(self, circuit: Circuit) -> Mapping[Part, str]:
         """A warning for each part of the claim that lies outside the universe."""
@@ -97,3 +165,8 @@ class Level(ABC):
     def caveats(self, circuit: Circuit, graph: Graph) -> list[str]:
         """What may make the claim another at this level than its author meant."""
         return []
+
+
+def _places(circuit: Circuit) -> tuple[object, ...]:
+    """What a circuit claims, whatever the order of its lists."""
+    return [set(role.members) for role in circuit.roles], set(circuit.edges), set(circuit.free)

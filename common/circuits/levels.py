@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from ..errors import NotApplicable
-from ..units.graph import EMBED, EVERY_EDGE, LOGITS, Edge, Graph, Node
+from ..units.graph import EMBED, EVERY_EDGE, LOGITS, Edge, Graph, Kind, Node
 from ..units.latents import Feature
 from ..units.sites import Site, Unit
 from .circuit import Circuit, LevelName, nodes_of
@@ -42,6 +42,13 @@ class NodeLevel(Level):
 
     def circuit_of(self, units: Iterable[Unit], name: str) -> Circuit:
         return replace(Circuit.of((unit for unit in units if isinstance(unit, Node)), name), level=self.name)
+
+    def can_spare(self, unit: Unit, circuit: Circuit) -> bool:
+        """An edge runs only if the nodes at both of its ends do."""
+        if not isinstance(unit, Edge):
+            return isinstance(unit, Node)
+        ablatable = (Kind.HEAD, Kind.MLP) if "mlps" in self.tests else (Kind.HEAD,)
+        return all(end.kind not in ablatable or end in circuit.nodes or end in circuit.free for end in unit[:2])
 
 
 class HeadLevel(NodeLevel):
@@ -91,6 +98,9 @@ class EdgeLevel(Level):
 
     def circuit_of(self, units: Iterable[Unit], name: str) -> Circuit:
         return Circuit.of_edges(_edges(units), name)
+
+    def can_spare(self, unit: Unit, circuit: Circuit) -> bool:
+        return isinstance(unit, Edge | Node)
 
     def connected(self, units: Iterable[Unit]) -> list[Unit]:
         """The edges that lie on a path from the embedding to the logits."""

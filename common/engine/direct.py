@@ -1,6 +1,8 @@
 """Direct logit attribution: what each node writes, read through the final norm with its scale frozen."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,6 +13,8 @@ from torch import Tensor
 from ..errors import NotApplicable
 from ..interventions import Source
 from ..models.products import widened
+from ..models.unembedding import Unembedding
+from ..prompts.pairs import Score
 from ..prompts.prompts import Rows
 from ..reporter import Done
 from .batch import Batch
@@ -21,8 +25,26 @@ _NODES = 24  # of the quadrature
 LARGE_STREAM = 64.0  # a stream this large makes a norm's epsilon count for nothing, and its square fits in float16
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _FrozenNormaliser(Unembedding):
+    """A log-probability is a centred logit less a normaliser. Holding the second fixed leaves the first to be split."""
+
+    normaliser: Float[Tensor, " scored"]
+
+    @classmethod
+    def of(cls, unembed: Unembedding, hidden: Float[Tensor, "scored d"]) -> Self:
+        normaliser = unembed.log_total(hidden) - unembed(hidden).mean(-1)
+        return cls(unembed.weight, unembed.bias, unembed.cap, normaliser=normaliser)
+
+    def log_total(self, hidden: Float[Tensor, "*runs scored d"]) -> Float[Tensor, "*runs scored"]:
+        return self(hidden).mean(-1) + self.normaliser
+
+
 def direct_effects(engine: Engine, rows: Rows) -> NDArray[np.floating]:
-    """(prompts, senders + 1). They add up to the score. The last is of the model's biases, and of equal logits."""
+    """Split each prompt's score into the parts of the senders, of the model's biases, and of the softmax's normaliser.
+
+    The result is (prompts, senders + 2). The last column is the score that is left when no logit stands out.
+    """
     model, graph = engine.model, engine.model.graph
     model.require_edges()
 
@@ -35,7 +57,10 @@ def direct_effects(engine: Engine, rows: Rows) -> NDArray[np.floating]:
             return widened(tensor[places.to(tensor.device)]).to(batch.device)
 
         stream = run.streams[-1].to(batch.device)[places]
-        after_norm = _score_direction(engine, record, stream)
+        unembed = model.unembed
+        if engine.score == Score.LOGPROB:
+            unembed = _FrozenNormaliser.of(unembed, model.final_norm(stream))
+        after_norm = _score_direction(engine, record, stream, unembed)
         direction = _back_through_frozen(model.final_norm, stream, after_norm)
         biases = (widened(model.final_norm(0 * stream[:1])) * after_norm).sum(1)
         parts = [(scored(run.streams[0]) * direction).sum(1, keepdim=True)]
@@ -51,8 +76,11 @@ def direct_effects(engine: Engine, rows: Rows) -> NDArray[np.floating]:
                 biases = biases + direction @ bias.to(direction)
         done(1)
         found = record.batch.sum_per_prompt(torch.cat([*parts, biases[:, None]], dim=1), places)
-        found[:, -1] += record.batch.readout.from_hidden(0 * stream[None], model.unembed)[0]
-        return found
+        with_bias, flat = (
+            record.batch.readout.from_hidden(0 * stream[None], one)[0] for one in (unembed, replace(unembed, bias=None))
+        )
+        found[:, -1] += with_bias - flat
+        return torch.cat([found, flat[:, None]], dim=1)
 
     return engine.per_prompt(rows, read)
 
@@ -71,7 +99,9 @@ def logit_lens(engine: Engine, rows: Rows, source: Source) -> NDArray[np.floatin
     return engine.per_prompt(rows, read)
 
 
-def _score_direction(engine: Engine, record: Record, stream: Float[Tensor, "scored d"]) -> Float[Tensor, "scored d"]:
+def _score_direction(
+    engine: Engine, record: Record, stream: Float[Tensor, "scored d"], unembed: Unembedding
+) -> Float[Tensor, "scored d"]:
     """The score's gradient after the norm, averaged along the way from no logits to the real ones.
 
     For one right and one wrong token it is the difference of their unembeddings. Other scores are not linear in the
@@ -85,7 +115,7 @@ def _score_direction(engine: Engine, record: Record, stream: Float[Tensor, "scor
     for node, weight in zip(*np.polynomial.legendre.leggauss(_NODES), strict=True):
         with torch.enable_grad():
             scaled = (hidden * (node + 1) / 2).requires_grad_()
-            (gradient,) = torch.autograd.grad(readout.from_hidden(scaled[None], model.unembed).sum(), scaled)
+            (gradient,) = torch.autograd.grad(readout.from_hidden(scaled[None], unembed).sum(), scaled)
         total += weight / 2 * widened(gradient)
     return total
 

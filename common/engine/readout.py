@@ -124,6 +124,12 @@ def _own_scores(score: OwnScore, logits: Float[Tensor, "prompts vocabulary"], ro
         raise InputError(
             f"score gave the shape {tuple(scores.shape)} for {len(rows)} prompts. Return one number for each prompt."
         )
+    if logits.isfinite().all() and not (finite := scores.isfinite()).all():
+        first = int(finite.int().argmin())
+        raise InputError(
+            f"score gave {scores[first].item()} for the prompt {rows[first].get('clean')!r}, although the model's "
+            "logits are finite. Return a finite number for every prompt."
+        )
     if logits.requires_grad and not scores.requires_grad:
         raise NotApplicable(_NO_GRADIENT)
     return scores

@@ -1,6 +1,7 @@
 """What a reader must know of the prompts before trusting a value."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -13,6 +14,7 @@ LEAST_PROMPTS = 10  # with fewer, a 95% interval holds the truth far less often:
 _OUTLYING = 15  # median absolute deviations, or about ten standard deviations
 _CARRIED = 0.25  # of the mean
 _NAMED = 5
+_ROUNDING = 1e-5
 
 
 def accuracy_of(experiment: Experiment) -> float | None:
@@ -23,14 +25,38 @@ def accuracy_of(experiment: Experiment) -> float | None:
 
 
 def about_prompts(experiment: Experiment, accuracy: float | None) -> Iterator[str]:
-    name = experiment.name
-    if accuracy is not None and accuracy < LEAST_ACCURACY:
-        yield (
-            f"The model prefers the right answer on only {accuracy:.0%} of the {name} prompts: "
-            "it does not do this task."
+    if reversed_gap := _reversed_gap(experiment):
+        yield reversed_gap
+    elif accuracy is not None and accuracy < LEAST_ACCURACY:
+        gap = experiment.contrasted.gap
+        meaning = (
+            ", although they score clearly above their twins. It may favour one answer whatever the prompt."
+            if gap.differs_from_zero and gap.point > 0
+            else ": it does not do this task."
         )
+        yield f"The model prefers the right answer on only {accuracy:.0%} of the {experiment.prompts.called}{meaning}"
     yield from experiment.caveats
     yield from _carried_by_few(experiment)
+
+
+def why_no_pass(experiment: Experiment, n_distinct: int) -> str | None:
+    """Say why no value on these prompts can earn a pass, if none can. The reason continues a sentence after "but"."""
+    if _reversed_gap(experiment):
+        return "the prompts score below their twins, so the right and wrong answers may be exchanged"
+    if n_distinct < LEAST_PROMPTS:
+        return f"there are fewer than {LEAST_PROMPTS} distinct prompts"
+    return None
+
+
+def _reversed_gap(experiment: Experiment) -> str | None:
+    """Shares of a negative gap look just like those of a positive one."""
+    with suppress(NonFinite):
+        if (gap := experiment.gap.point) < -_ROUNDING:
+            return (
+                f"The {experiment.prompts.called} score {-gap:.3g} below their twins, so nothing passes. Check that "
+                "the right and wrong answers, or the prompts and twins, are not exchanged."
+            )
+    return None
 
 
 def about_few(n_distinct: int) -> Iterator[str]:
@@ -55,7 +81,7 @@ def _carried_by_few(experiment: Experiment) -> Iterator[str]:
                 for row in rows[:_NAMED]
             )
             yield (
-                f"{len(rows)} of the {len(values)} {experiment.name} prompts carry the mean {name}, which is "
+                f"{len(rows)} of the {len(values)} {experiment.prompts.called} carry the mean {name}, which is "
                 f"{values.mean():.3g} with them and {np.delete(values, rows).mean():.3g} without: {'; '.join(named)}."
             )
             return

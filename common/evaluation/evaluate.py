@@ -4,20 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ..circuits.circuit import LATENT_LEVELS, NO_CIRCUIT
+from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError, NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.measurement import Measurement
 from ..reporter import Reporter
 from ..stats.intervals import LEAST_TEMPLATES, template_interval
+from ..tasks.task import TEMPLATE
 from . import caveats
 from .dictionary_fit import dictionaries_in
 from .metric import Metric
 from .null import compare_with_null, shortfall
 from .quantities import Quantities
 from .results import MetricResult, NullSummary, Placement
-
-_NO_NULL = "Random circuits differ in their {}, and this claim has none. So the value has no control."
 
 
 @dataclass
@@ -95,6 +94,8 @@ def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> E
     reporter.stage(f"{label}, random circuits")
     result.null = compare_with_null(metric, experiment, measurement)
     if subtracted:
+        if reason := experiment.level.why_no_null(experiment.circuit, experiment.graph):
+            raise NotApplicable(f"The value is measured against random circuits. {reason}")
         if result.null is None or result.null.unscored:
             raise NotApplicable("Not every random circuit has a value, so their best is unknown. Use more prompts.")
         result.null.subtracted, raw = True, f"raw_{metric.headline}"
@@ -103,19 +104,24 @@ def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> E
     found = filled(result, measurement, quantities)
     populations = {population for population, _ in value.needs} or {experiment.selection}
     result.n_templates = min(len(set(population.templates)) for population in populations) or None
+    if (sampler := experiment.sampler) and experiment.selection in populations:
+        every = sampler.task.domains(experiment.prompts.encoder)[TEMPLATE]
+        result.n_templates_held_out = len(every) - len(sampler.domains[TEMPLATE])
     if result.ci and (count := result.n_templates or 0) >= LEAST_TEMPLATES and not measurement.n_distinct:
         result.ci_templates = template_interval(quantities.by_key[metric.headline], result.ci, count)
     distinct = len({example.clean.tokens for example in experiment.examples})
     result.n_distinct = measurement.n_distinct or min(distinct, result.n_prompts)
+    result.by_construction = measurement.by_construction
+    result.no_pass = caveats.why_no_pass(experiment, result.n_distinct)
+    result.no_pass = result.no_pass or (measurement.no_pass() if measurement.no_pass else None)
     result.warnings = [
         *caveats.about_few(result.n_distinct),
         *(measurement.warnings() if callable(measurement.warnings) else measurement.warnings),
         *quantities.cancellation_warnings(experiment.gap),
     ]
     if metric.null and experiment.settings.n_null != 0:
-        level = experiment.level
-        lacking = _NO_NULL.format(f"single {level.name}" if level.name in LATENT_LEVELS else "heads")
-        result.warnings += _about_null(result.null) if level.redrawn(experiment.circuit) else [lacking]
+        no_null = experiment.level.why_no_null(experiment.circuit, experiment.graph)
+        result.warnings += [f"{no_null} So the value has no control."] if no_null else _about_null(result.null)
     return found
 
 

@@ -14,7 +14,7 @@ from ..experiment.measurement import Measurement
 from ..reporter import Reporter
 from ..settings import OF_SOME_METRICS, Settings
 from ..stats.estimates import Estimate, Sample
-from .results import Report
+from .results import MetricResult, Report
 
 MetricFunction = Callable[[Experiment], Measurement | Estimate | Sample]
 
@@ -27,6 +27,10 @@ class Threshold:
 
     comparison: Literal[">", ">=", "<"]
     value: float
+
+    @property
+    def is_upper(self) -> bool:
+        return self.comparison == "<"
 
     def passes(self, value: float) -> bool:
         # A mean of rates that equals the threshold may be computed as a hair more or less.
@@ -55,7 +59,7 @@ def below(value: float) -> Threshold:
 class Null:
     """How a metric is compared with random circuits."""
 
-    prompts: int | None = None  # a costly metric uses only the first so many, for its own circuit too
+    prompts: int | None = None  # a costly metric uses only so many, for its own circuit too
     # The value is what exceeds the null's 95th percentile. Then `prompts` suits only a metric in which no heads score
     # 0 on any prompts, or the bar would stand higher or lower on the few than on all.
     subtracted: bool = False
@@ -103,7 +107,15 @@ class Metric:
     reads_scores: bool  # of the circuit's file, so that its result must hold them all
     methods: tuple[str, ...]  # what --method may be, with its default first
     circuit: Literal["required", "optional", "unused"]  # only one that requires it tests a claim
+    draws_own_control: bool  # its value is already a comparison with random circuits
+    lower_is_better: bool  # against random circuits
     file: str | None = None  # a user's script, as they named it
+
+    def held_to(self, threshold: Threshold | None) -> "Metric":
+        """A protocol's threshold says which way is better, whatever the metric's own does."""
+        if threshold is None or threshold.is_upper == self.lower_is_better:
+            return self
+        return replace(self, lower_is_better=threshold.is_upper)
 
     def __call__(self, experiment: Experiment) -> Measurement:
         if (level := experiment.level.name) not in self.levels:
@@ -147,6 +159,7 @@ def metric(
     reads_scores: bool = False,
     methods: tuple[str, ...] = (),
     circuit: Literal["required", "optional", "unused"] = "required",
+    draws_own_control: bool = False,
 ) -> Callable[[MetricFunction], Metric]: ...
 def metric(
     name: MetricFunction | str | None = None,
@@ -164,6 +177,7 @@ def metric(
     reads_scores: bool = False,
     methods: tuple[str, ...] = (),
     circuit: Literal["required", "optional", "unused"] = "required",
+    draws_own_control: bool = False,
 ) -> Metric | Callable[[MetricFunction], Metric]:
     """Makes a function of an experiment a metric, which gets an interval and a null. Use it bare or with arguments.
 
@@ -183,9 +197,25 @@ def metric(
             text = text or function.__globals__.get("__doc__")
         called = name if isinstance(name, str) else own_name
         about = About(inspect.cleandoc(text or called))
-        scope = everywhere, undeclared_at, also_tests, levels, reads_scores, methods, circuit
         return Metric(
-            called, id or called, headline or called, function, about, passes, null, options, compares_tasks, *scope
+            called,
+            id or called,
+            headline or called,
+            function,
+            about,
+            passes,
+            null,
+            options,
+            compares_tasks,
+            everywhere,
+            undeclared_at,
+            also_tests,
+            levels,
+            reads_scores,
+            methods,
+            circuit,
+            draws_own_control,
+            lower_is_better=passes is not None and passes.is_upper,
         )
 
     return declare(name) if callable(name) else declare
@@ -202,13 +232,14 @@ class Protocol:
         name: str,
         doc: str | None,
         table: Sequence[tuple[Metric, Threshold | None]],
-        conclusion: Callable[[Mapping[str, str]], str] | None = None,
+        conclusion: Callable[[Mapping[str, MetricResult]], str] | None = None,
         note: str | None = None,
     ) -> None:
-        """`conclusion` turns each metric's outcome into a sentence that goes with the verdict, as `note` does."""
+        """`conclusion` turns the metrics' results into a sentence that goes with the verdict, as `note` does."""
         if not any(threshold for _, threshold in table):
             raise InputError(f"The protocol {name} has no threshold, so it could give no verdict. Add one.")
-        self.name, self.id, self.table, self.conclusion = name, name.upper(), table, conclusion
+        self.name, self.id, self.conclusion = name, name.upper(), conclusion
+        self.table = [(member.held_to(threshold), threshold) for member, threshold in table]
         self.about, self.note = About(inspect.cleandoc(doc or name)), note
         self.options = tuple(dict.fromkeys(option for member, _ in table for option in member.options))
 

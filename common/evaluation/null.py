@@ -32,7 +32,7 @@ def random_circuits(experiment: Experiment, count: int) -> list[Circuit]:
 def compare_with_null(metric: Metric, experiment: Experiment, own: Measurement) -> NullSummary | None:
     """None if there is no null, nothing to draw anew, or no random circuit that can be scored."""
     count = experiment.settings.n_null
-    if metric.null is None or count == 0 or not experiment.level.redrawn(experiment.circuit):
+    if metric.null is None or count == 0 or experiment.level.why_no_null(experiment.circuit, experiment.graph):
         return None
     experiment, own = _on_few(metric, experiment) or (experiment, own)
     value, others = own.value.point, np.empty(0)
@@ -114,5 +114,5 @@ def _on_few(metric: Metric, experiment: Experiment) -> tuple[Experiment, Measure
 
 
 def _as_good(metric: Metric, own: float, others: Array) -> Array:
-    sign = sign_of(metric.threshold.comparison if metric.threshold else None)
+    sign = -1 if metric.lower_is_better else 1
     return ~(np.isfinite(others) & (sign * others < sign * own - TIE))

@@ -17,7 +17,7 @@ from .keywords import SEQUENTIAL
 from .metric import Assay, Metric, Protocol
 from .provenance import provenance
 from .results import MetricResult, Report
-from .verdicts import judged, verdict
+from .verdicts import judged, judged_alone, verdict
 
 
 class Measured(NamedTuple):
@@ -46,10 +46,12 @@ def report_of(name: str, measured: Sequence[Measured], settings: Settings, input
     """A verdict may run more random circuits, so the caller fills in the time afterwards."""
     results, verdicts = [], []
     for script, own, further in measured:
-        protocol = script.name if isinstance(script, Protocol) else None
-        results += [judged(entry.result, bar, protocol) for entry, (_, bar) in zip(own, script.table, strict=True)]
         if isinstance(script, Protocol):
+            rows = zip(own, script.table, strict=True)
+            results += [judged(entry.result, threshold, script.name) for entry, (_, threshold) in rows]
             verdicts.append(verdict(script, results[-len(own) :], settings.n_null, further))
+        else:
+            results.append(judged_alone(own[0].result, script, settings.n_null))
     entries = [entry for one in measured for entry in one.entries]
     config = {"script": name, **asdict(settings), "bos": bool(entries[0].bos_token), "bos_token": entries[0].bos_token}
     config |= {"n_null": MOST, SEQUENTIAL: True} if settings.n_null is None else {SEQUENTIAL: False}

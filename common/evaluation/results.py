@@ -104,6 +104,9 @@ class MetricResult(_Strict):
     dictionaries: Dictionaries | None = None
     n_templates: int | None = None
     ci_templates: tuple[float, float] | None = None  # for other templates, where `ci` is for more prompts of these
+    n_templates_held_out: int = 0  # further templates of the task, which these prompts never use
+    no_pass: str | None = None  # why it cannot pass, whatever its value
+    by_construction: bool = False  # the value could be no other, so no threshold is applied
 
     @model_validator(mode="after")
     def _level_of_stored_result(self) -> Self:

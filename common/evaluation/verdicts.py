@@ -2,22 +2,36 @@
 
 from collections.abc import Sequence
 
-from .caveats import LEAST_PROMPTS
-from .joint import Further, joint_null
-from .metric import Protocol, Threshold
+from .joint import Further, JointNull, joint_null
+from .metric import Metric, Protocol, Threshold
 from .null import shortfall
-from .results import MetricResult, ProtocolResult, Verdict
+from .results import MetricResult, NullSummary, ProtocolResult, Verdict
 
 
 def judged(result: MetricResult, threshold: Threshold | None, protocol: str | None = None) -> MetricResult:
+    """Hold the value to the threshold. Random circuits have their say in `judged_alone`, or in the verdict."""
     result = result.model_copy(update={"protocol": protocol, "warnings": list(result.warnings)})
-    if threshold:
-        result.threshold, result.comparison = threshold.value, threshold.comparison
-    if threshold and result.value is not None:
-        too_few = result.n_distinct is not None and result.n_distinct < LEAST_PROMPTS
-        result.outcome = "fail" if not threshold.passes(result.value) else "report" if too_few else "pass"
+    if threshold is None or result.by_construction:
+        return result
+    result.threshold, result.comparison = threshold.value, threshold.comparison
+    if result.value is not None:
+        result.outcome = "pass" if threshold.passes(result.value) else "fail"
+        if result.outcome == "pass" and result.no_pass:
+            result.outcome, result.reason = "report", f"The threshold is met, but {result.no_pass}."
         if straddles(result):
             result.warnings.append("The interval straddles the threshold, so other prompts may give the other outcome.")
+    return result
+
+
+def judged_alone(result: MetricResult, metric: Metric, n_null: int | None) -> MetricResult:
+    """A metric that runs outside a protocol must beat its random circuits, as a protocol must."""
+    result = judged(result, metric.threshold)
+    if result.outcome != "pass" or metric.null is None:
+        return result
+    if n_null == 0:
+        result.reason = _no_control("--n-null 0", result)
+    elif doubt := _doubt([result], result.null):
+        result.outcome, result.reason = "report", f"The threshold is met, but {doubt}."
     return result
 
 
@@ -35,17 +49,19 @@ def verdict(
     decided: Verdict = "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "incomplete"
     # More random circuits are run only where the verdict hangs on them.
     joint = joint_null(results, n_null, further if decided == "pass" else None)
-    controlled = {metric.name for metric, _ in protocol.table if metric.null and n_null != 0}
-    unscored = [result.metric for result in tested if result.metric in controlled and not result.null]
+    rows = [(metric, result) for (metric, _), result in zip(protocol.table, results, strict=True) if result.comparison]
+    controlled = [result for metric, result in rows if metric.null]
     reason = None
-    if outcomes <= {"pass", "report"} and "report" in outcomes:
-        reason = f"Every threshold is met, but on fewer than {LEAST_PROMPTS} distinct prompts."
+    if not tested:
+        reason = "No metric with a threshold gives any evidence for this claim."
+    elif outcomes <= {"pass", "report"} and "report" in outcomes:
+        reason = f"Every threshold is met, but {next(result.no_pass for result in tested if result.no_pass)}."
+    elif decided == "pass" and not (controlled or any(metric.draws_own_control for metric, _ in rows)):
+        reason = _no_control("no metric with a threshold has a null", tested[0])
     elif decided == "pass" and n_null == 0:
-        reason = _no_control(tested[0])
-    elif decided == "pass" and unscored:
-        decided, reason = "incomplete", f"Every threshold is met, but no random circuit has a value of {unscored[0]}."
+        reason = _no_control("--n-null 0", tested[0])
     # Random circuits hold some real heads, and in a small model many of them meet every threshold.
-    elif decided == "pass" and joint and (doubt := shortfall(*joint)):
+    elif decided == "pass" and (doubt := _doubt(controlled, joint)):
         decided, reason = "incomplete", f"Every threshold is met, but {doubt}."
     return ProtocolResult(
         protocol=protocol.name,
@@ -55,18 +71,25 @@ def verdict(
         verdict=decided,
         p_value=joint.p_value if joint else None,
         reason=reason,
-        warnings=[warning for warning in tested[0].warnings if all(warning in r.warnings for r in tested[1:])],
+        warnings=[warning for warning in (tested or results)[0].warnings if all(warning in r.warnings for r in tested)],
         title=protocol.about.title,
-        conclusion=protocol.conclusion({r.metric: r.outcome for r in results}) if protocol.conclusion else None,
+        conclusion=protocol.conclusion({r.metric: r for r in results}) if protocol.conclusion else None,
         note=protocol.note,
         establishes=protocol.about.paragraph("Establishes"),
         does_not_establish=protocol.about.paragraph("Does not establish"),
     )
 
 
-def _no_control(result: MetricResult) -> str:
-    claimed, every = result.units_claimed or (0, 1)
-    return (
-        f"No control was run (--n-null 0), so random circuits may do as well. The circuit claims {claimed} of the "
-        f"model's {every:,} {result.level} ({claimed / every:.0%})."
-    )
+def _doubt(controlled: Sequence[MetricResult], null: JointNull | NullSummary | None) -> str | None:
+    """Say why random circuits do not single the claim out on these metrics, if they do not."""
+    if unscored := [result.metric for result in controlled if not result.null]:
+        return f"{unscored[0]} could not be set against any random circuit"
+    return shortfall(null.p_value, null.n, null.n_as_good) if null else None
+
+
+def _no_control(why: str, result: MetricResult) -> str:
+    sentence = f"No control was run ({why}), so random circuits may do as well."
+    if result.units_claimed is None:
+        return sentence
+    claimed, every = result.units_claimed
+    return f"{sentence} The circuit claims {claimed} of the model's {every:,} {result.level} ({claimed / every:.0%})."

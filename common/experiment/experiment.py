@@ -20,13 +20,15 @@ from ..stats.estimates import Estimate
 from ..tasks.sampling import Sampler
 from ..tasks.task import Task
 from ..units.graph import EMBED, Edge, Graph
-from ..units.sites import Site, Unit, sender_of
+from ..units.sites import Site, Unit, as_units, sender_of
 from . import derived
 from .runs import Run, Selection, select
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
     from ..models.model import Model
+
+_LEAST_UNIVERSE = 0.1  # of the gap
 
 
 class Partner(NamedTuple):
@@ -52,7 +54,7 @@ class Experiment:
     caveats: tuple[str, ...] = ()  # of the model, the prompts and the circuit
 
     def __repr__(self) -> str:
-        return f"<Experiment: {self.model.name}, {len(self.rows)} prompts of {self.name}, circuit {self.circuit.name}>"
+        return f"<Experiment: {self.model.name}, {len(self.rows)} {self.prompts.called}, circuit {self.circuit.name}>"
 
     # The model and the prompts
 
@@ -124,9 +126,14 @@ class Experiment:
         free = {*self.free, *self.circuit.free}
         return [edge for edge in self.circuit.claimed_edges(self.graph) if edge not in free]
 
-    def sites(self, *units: Unit) -> list[Site]:
-        """Where these units, or all of the circuit's, act."""
-        return self.level.sites(self.circuit, units or self.units)
+    def sites(self, *units: Unit | str) -> list[Site]:
+        """Where these units, or all of the circuit's, act. A unit that the circuit does not list acts everywhere."""
+        if not units:
+            return self.level.sites(self.circuit, self.units)
+        wanted = [unit for given in units for unit in as_units(given)]
+        sites = self.level.sites(self.circuit, wanted)
+        placed = {site.unit for site in sites}
+        return sites + [Site(unit) for unit in wanted if unit not in placed]
 
     def role_sites(self, role: Role) -> list[Site]:
         """Where the role's units act. Of edges, it has those that leave its nodes."""
@@ -168,7 +175,10 @@ class Experiment:
     def alone(self, sites: Iterable[Site], donor: Donor | Run | None = None) -> Run:
         """The clean run with the whole universe taking the twin's values, or the donor's, except at these sites."""
         ablated, spared = self.level.all_but([*sites, *map(Site, self.free)], self.graph)
-        return self.clean.patch(ablated, donor or self.twin).patch(spared, Fill.KEEP)
+        return self.clean.patch(ablated, self._or_twin(donor)).patch(spared, Fill.KEEP)
+
+    def _or_twin(self, donor: Donor | Run | None) -> Donor | Run:
+        return self.twin if donor is None else donor
 
     def ablation(self, kind: str) -> Donor | Run:
         """The donor for twin, mean, resample or zero ablation."""
@@ -192,7 +202,7 @@ class Experiment:
 
     def noising(self, sites: Iterable[Site], donor: Donor | Run | None = None) -> Effect:
         """N: the share of G that is lost when these sites take the twin's values, or the donor's."""
-        return (self.clean - self.clean.patch(sites, donor or self.twin)).share_of(self.gap)
+        return (self.clean - self.clean.patch(sites, self._or_twin(donor))).share_of(self.gap)
 
     def denoising(self, sites: Iterable[Site]) -> Effect:
         """R: the share of G that the twin regains when these sites take the prompt's values."""
@@ -216,11 +226,22 @@ class Experiment:
         return self.faithfulness(run)
 
     def universe_effect(self, donor: Donor | Run | None = None) -> Estimate:
-        """The score that is lost when every unit takes the twin's values, or the donor's."""
-        return (self.clean - self.alone([], donor)).as_divisor(
-            f"Ablating every {self.level.unit} cannot be told from ablating none, so there is no effect to keep. Use "
+        """The score that is lost when every unit takes the twin's values, or the donor's. F is a share of it."""
+        effect, gap, unit = self.clean - self.alone([], donor), self.clean - self.twin, self.level.unit
+
+        def too_small() -> str | None:
+            if abs(effect.point) >= _LEAST_UNIVERSE * abs(gap.point):
+                return None
+            return (
+                f"Ablating every {unit}{' that is not free' if self.free else ''} moves the score by only "
+                f"{abs(effect.point / gap.point):.1%} of the gap, so a share of that would say little about the task. "
+                "Test the claim at a level, or with dictionaries, that the effect passes through."
+            )
+
+        return effect.as_divisor(
+            f"Ablating every {unit} cannot be told from ablating none, so there is no effect to keep. Use "
             "more prompts, with answers that vary and twins that differ before their last token."
-        )
+        ).unless(too_small, gap)
 
     # Related experiments, which share what the engine has computed
 

@@ -54,3 +54,5 @@ class Measurement:
     tables: Sequence[Table] = ()
     no_value: str | None = None  # why the value is NaN, where the details are worth having all the same
     grid: Grid | None = None
+    by_construction: bool = False  # the value could be no other, so it is no evidence and no threshold is applied
+    no_pass: Callable[[], str | None] | None = None  # says why meeting the threshold would show nothing, if so

@@ -1,25 +1,30 @@
 """Runs, and the prompts that they are scored on. This is where interventions become samples."""
 
+import math
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
-from ..errors import InputError
 from ..interventions import Donor, Intervention, Source
 from ..memo import remembered
+from ..prompts.pairs import Score
 from ..prompts.prompts import Rows
+from ..prompts.scores import Scoring
 from ..stats.arithmetic import Array
 from ..stats.effects import Effect
-from ..stats.estimates import Sample
+from ..stats.estimates import UNBOUNDED, Bounds, Sample
 from ..stats.populations import Population, bootstrap_weights
-from ..units.sites import Site
+from ..units.latents import Latent
+from ..units.sites import Site, Unit
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
 
 P = ParamSpec("P")
+
+_BOUNDS: dict[Scoring, Bounds] = {Score.PROB_DIFF: (-1, 1), Score.LOGPROB: (-math.inf, 0), Score.KL: (-math.inf, 0)}
 
 
 class Selection(Population):
@@ -29,6 +34,8 @@ class Selection(Population):
         self.engine, self.rows, self._seed = engine, rows, seed
         self.examples = [engine.examples[row] for row in rows]
         self.has_contrasts = engine.score.is_contrast
+        self._bounds = _BOUNDS.get(engine.score, UNBOUNDED)
+        self._checked: set[Site] = set()
 
     @cached_property
     def weights(self) -> Array:
@@ -44,7 +51,27 @@ class Selection(Population):
         self.engine.scores(keys, self.rows)
 
     def score(self, run: Intervention) -> Sample:
-        return Sample(self, lambda: self.engine.scores([run], self.rows)[0], {(self, run): None})
+        return Sample(self, lambda: self.engine.scores([run], self.rows)[0], {(self, run): None}, self._bounds)
+
+    def check(self, sites: Collection[Site]) -> None:
+        """A site that the model or the prompts do not have would otherwise be patched with no effect."""
+        if not (new := set(sites) - self._checked):
+            return
+        for site in new:
+            if not isinstance(site, Site):
+                raise ValueError(f"{site!r} is not a site. Give a list of sites, as experiment.sites(unit) returns.")
+            if not self._has(site.unit):
+                raise ValueError(f"{site.unit} is not in {self.engine.model.name}. Units are counted from 0.")
+        for label in {site.at for site in new if site.at}:
+            if any(example.clean.position(label) is None for example in self.examples):
+                raise ValueError(f"Not every prompt has the position '{label}'. Add a column position:{label}.")
+        self._checked |= new
+
+    def _has(self, unit: Unit) -> bool:
+        if isinstance(unit, Latent):
+            basis = self.engine.latents.bases(type(unit)).get(unit.basis)
+            return basis is not None and unit.number < basis.width
+        return unit in self.engine.model.graph
 
     def read(
         self, reading: Callable[Concatenate["Engine", Rows, P], Array], *args: P.args, **kwargs: P.kwargs
@@ -70,8 +97,14 @@ class Run:
         """The same run with these sites' values taken from an unpatched run, the mean or zero."""
         if isinstance(donor, Run):
             if donor.intervention.patches or donor.selection.engine.examples is not self.selection.engine.examples:
-                raise InputError("A donor must be an unpatched run on the same prompts, such as experiment.twin.")
+                raise ValueError("A donor must be an unpatched run on the same prompts, such as experiment.twin.")
             donor = donor.source
+        if not isinstance(donor, Donor):
+            raise ValueError(
+                f"A {type(donor).__name__} cannot be a donor. Give experiment.clean, experiment.twin, Fill.MEAN or "
+                "Fill.ZERO."
+            )
+        self.selection.check(sites := list(sites))
         return Run(self.selection, self.intervention.patched(sites, donor))
 
     @property

@@ -62,7 +62,9 @@ def with_caveat(experiment: Experiment, caveat: str) -> Experiment:
 def fitted(experiment: Experiment, circuit: Circuit) -> Experiment:
     """With this circuit, at its level, and at its declared positions if the settings and the prompts allow."""
     check_circuit(circuit, experiment.model)
-    experiment = at_level(experiment, level_for(circuit, experiment.settings.level_asked), circuit)
+    level = level_for(circuit, experiment.settings.level_asked)
+    level.check_free(circuit)
+    experiment = at_level(experiment, level, circuit)
     level, graph = experiment.level, experiment.graph
     circuit = circuit.wired(graph) if level is EDGES else circuit
     if not level.claimed(circuit, graph):

@@ -29,8 +29,8 @@ def as_value(p_value: float) -> Estimate:
 def against_random(experiment: Experiment, run_of: Callable[[Experiment], Run], nearer: bool) -> Measurement:
     """Whether the claim's run is nearer to the model than those of nine random circuits in ten, or further."""
     level, count = experiment.level, count_of(experiment)
-    if not level.redrawn(experiment.circuit):
-        raise NotApplicable("Random circuits differ in their heads or latents, and this claim has no single one.")
+    if reason := level.why_no_null(experiment.circuit, experiment.graph):
+        raise NotApplicable(reason)
     float(experiment.gap / experiment.gap)
     rng = experiment.rng(f"references/{' '.join(map(str, experiment.units))}")
     rivals = (

@@ -9,8 +9,8 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from ..engine.engine import Engine
 from ..errors import InputError, NonFinite
-from ..experiment.experiment import Experiment
 from ..experiment.encoders import encoder_for, model_caveats
+from ..experiment.experiment import Experiment
 from ..models.checkpoints import complete, located
 from ..models.hub import commit_of, official_name
 from ..models.loading import choose_device, load_model, loading_errors

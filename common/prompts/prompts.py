@@ -25,6 +25,11 @@ class Prompts:
     def rows(self) -> Rows:
         return tuple(range(len(self.examples)))
 
+    @property
+    def called(self) -> str:
+        """What a sentence calls them, such as "ioi prompts"."""
+        return self.name if self.name.casefold().endswith("prompts") else f"{self.name} prompts"
+
     def others(self, name: str, examples: Sequence[Example], score: Score | None = None) -> "Prompts":
         """Other prompts for the same tokenizer, by default with the same score."""
         return Prompts(name, examples, score or self.score, self.encoder)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..evaluation.results import MetricResult
 from .groups import ResultGroup
 
 _APART = ("ex03", "hypothesis_tests")  # a sound circuit is expected to fail these
@@ -15,12 +16,18 @@ def summary(group: ResultGroup) -> list[str]:
 
 
 def _holds(group: ResultGroup) -> Iterator[str]:
-    if (kept := group.find("faithfulness")) and (lost := kept.quantities.get("necessity")) is not None:
-        yield f"Alone, the circuit keeps {kept.value:z.0%} of the effect, and ablating it removes {lost:z.0%}."
+    if kept := group.find("faithfulness"):
+        yield f"Alone, the circuit keeps {kept.value:z.0%} of the effect of all {kept.level} ({_control(kept)})."
+    if lost := group.find("cate"):
+        yield f"Ablating it removes {lost.value:z.0%} of the gap ({_control(lost)})."
     if passed := _with_verdict(group, "pass"):
         yield f"It passes {_listed(passed)}."
     else:
         yield "A quick audit can give no pass." if group.quick else "It passes no protocol."
+
+
+def _control(result: MetricResult) -> str:
+    return f"random circuits: {result.null.mean:z.0%}" if result.null else "no control"
 
 
 def _fails(group: ResultGroup) -> Iterator[str]:

@@ -10,7 +10,8 @@ from .numbers import value_of
 
 # Stored results have warnings as text alone.
 _GRAVE = (
-    "does not do this task",
+    "prefers the right answer on only",
+    "below their twins",
     "distinct prompt",
     "carry the mean",
     "were not tested",

@@ -7,7 +7,7 @@ engine gets all of a metric's runs at once, and the null pays only for the runs 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from .populations import DRAWS, OF_ITEMS, OF_TEMPLATES, TEMPLATE_DRAWS, Populati
 _ROUNDING = 1e-5  # scores that differ by less may differ only by rounding
 
 Needs = dict[tuple[Population, Hashable], None]  # an ordered set
+Condition = Callable[[], str | None]  # gives the reason why a number has no meaning, if there is one
+Bounds = tuple[float, float]  # the least and the most that a number can be
+
+UNBOUNDED: Bounds = (-np.inf, np.inf)
 
 
 def prepare(numbers: Iterable["Sample | Estimate"]) -> None:
@@ -35,8 +39,14 @@ def _needs(numbers: Iterable["Sample | Estimate"]) -> Needs:
 class Sample(Arithmetic["Sample"]):
     """One value for each prompt, along the first axis."""
 
-    def __init__(self, population: Population, compute: Callable[[], Array], needs: Needs | None = None) -> None:
-        self.population, self._compute, self.needs = population, compute, needs or {}
+    def __init__(
+        self,
+        population: Population,
+        compute: Callable[[], Array],
+        needs: Needs | None = None,
+        bounds: Bounds = UNBOUNDED,
+    ) -> None:
+        self.population, self._compute, self.needs, self.bounds = population, compute, needs or {}, bounds
 
     @cached_property
     def values(self) -> Array:
@@ -61,7 +71,15 @@ class Sample(Arithmetic["Sample"]):
 
     @property
     def positive(self) -> "Sample":
-        return self.map(lambda values: values > 0)
+        return self.map(lambda values: values > 0).within(0, 1)
+
+    def within(self, low: float, high: float) -> Self:
+        """Declare that no value can lie outside these bounds."""
+        self.bounds = low, high
+        return self
+
+    def _flags(self, compare: np.ufunc, other: "Sample | float") -> "Sample":
+        return super()._flags(compare, other).within(0, 1)
 
     def mean(self, where: Array | None = None) -> "Estimate":
         def compute(draws: slice) -> Array:
@@ -87,7 +105,7 @@ class Sample(Arithmetic["Sample"]):
         # Whole numbers, so that 25 of 50 is not a hair more than half.
         hits, trials = ((flags.mean() * n).map(np.rint) for flags in (self.map(np.logical_and, counted), counted))
         share: Estimate = (hits + hit) / (trials + hit + miss)
-        return share
+        return share.within(0, 1)
 
 
 @cache
@@ -106,9 +124,10 @@ class Estimate(Arithmetic["Estimate"]):
         compute: Callable[[slice], Array],
         n: int,
         needs: Needs | None = None,
-        divisors: dict["Estimate", str] | None = None,
+        conditions: dict[Condition, None] | None = None,
     ) -> None:
-        self._compute, self.n, self.needs, self.divisors = compute, n, needs or {}, divisors or {}
+        self._compute, self.n, self.needs, self.conditions = compute, n, needs or {}, conditions or {}
+        self._bounds = UNBOUNDED
         self._last: tuple[slice, Array] | None = None
 
     @classmethod
@@ -130,14 +149,14 @@ class Estimate(Arithmetic["Estimate"]):
 
     @property
     def point(self) -> Any:
-        """The value on the sample, whether or not its divisors can be trusted."""
+        """The value on the sample, whether or not it has a meaning there."""
         prepare([self])
         return self.at(slice(0, 1))[0]
 
     def __float__(self) -> float:
         prepare([self])
-        for divisor, reason in self.divisors.items():
-            if not divisor.differs_from_zero:
+        for condition in self.conditions:
+            if reason := condition():
                 raise NotApplicable(reason)
         if not np.isfinite(self.point):
             raise NonFinite
@@ -165,7 +184,22 @@ class Estimate(Arithmetic["Estimate"]):
 
     def requiring(self, other: "Estimate", reason: str) -> "Estimate":
         """The same number, but not applicable if the other may be 0."""
-        return Estimate(self.at, self.n, self.needs | other.needs, self.divisors | {other: reason})
+        return self.unless(lambda: None if other.differs_from_zero else reason, other)
+
+    def unless(self, condition: Condition, *read: "Estimate") -> "Estimate":
+        """The same number, but not applicable if the condition gives a reason. It may read those estimates."""
+        conditions = self.conditions | {condition: None}
+        return Estimate(self.at, self.n, _needs([self, *read]), conditions).within(*self.bounds)
+
+    @property
+    def bounds(self) -> Bounds:
+        """No interval reaches past them."""
+        return self._bounds
+
+    def within(self, low: float, high: float) -> Self:
+        """Declare that the number cannot lie outside these bounds."""
+        self._bounds = low, high
+        return self
 
     def mirrored(self) -> "Estimate":
         """For a share that noise biases, such as one of ranks or of summed sizes.
@@ -179,7 +213,7 @@ class Estimate(Arithmetic["Estimate"]):
             return np.where(np.arange(OF_TEMPLATES.stop)[draws] % 2, reflected, self.at(draws))
 
         point = cache(lambda: self.point)
-        return Estimate(compute, self.n, self.needs, self.divisors)
+        return Estimate(compute, self.n, self.needs, self.conditions).within(0, 1)
 
     def map(self, function: Callable[..., Array], *others: "Estimate | float") -> "Estimate":
         inputs = [number for number in (self, *others) if isinstance(number, Estimate)]
@@ -189,7 +223,7 @@ class Estimate(Arithmetic["Estimate"]):
             lambda draws: function(*(x.at(draws) if isinstance(x, Estimate) else x for x in (self, *others))),
             min(number.n for number in inputs),
             _needs(inputs),
-            {divisor: reason for number in inputs for divisor, reason in number.divisors.items()},
+            {condition: None for number in inputs for condition in number.conditions},
         )
 
     def __getitem__(self, index: Any) -> "Estimate":
@@ -200,12 +234,16 @@ class Mean(Estimate):
     """An estimate that is the mean of one term for each prompt."""
 
     def __init__(self, mean: Estimate, per_prompt: Sample) -> None:
-        super().__init__(mean.at, mean.n, mean.needs, mean.divisors)
+        super().__init__(mean.at, mean.n, mean.needs, mean.conditions)
         self.per_prompt = per_prompt
 
     @property
     def terms(self) -> Array:
         return self.per_prompt.values
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.per_prompt.bounds if self._bounds == UNBOUNDED else self._bounds
 
 
 def stack(estimates: Iterable[Estimate]) -> Estimate:
@@ -215,4 +253,9 @@ def stack(estimates: Iterable[Estimate]) -> Estimate:
 
 def across(reduce: Callable[..., Any], estimates: Iterable[Estimate]) -> Estimate:
     """`across(np.mean, effects)` is the mean of the effects, in every draw."""
-    return stack(estimates).map(lambda values: reduce(values, axis=1))
+    estimates = list(estimates)
+    reduced = stack(estimates).map(lambda values: reduce(values, axis=1))
+    if reduce not in (np.min, np.max, np.mean, np.median):
+        return reduced
+    lows, highs = zip(*(estimate.bounds for estimate in estimates), strict=True)
+    return reduced.within(min(lows), max(highs))

@@ -44,4 +44,5 @@ def template_interval(estimate: Estimate, of_prompts: Interval, n_templates: int
     draws = np.concatenate([estimate.at(slice(start, start + _DRAWS_AT_ONCE)) for start in starts]).astype(float)
     spread = np.std(draws[np.isfinite(draws)]) if np.isfinite(draws).any() else 0
     reach = stdtrit(n_templates - 1, 0.975) * spread * np.sqrt(n_templates / (n_templates - 1))
-    return float(min(of_prompts[0], estimate.point - reach)), float(max(of_prompts[1], estimate.point + reach))
+    low, high = np.clip([estimate.point - reach, estimate.point + reach], *estimate.bounds)
+    return float(min(of_prompts[0], low)), float(max(of_prompts[1], high))

@@ -114,6 +114,14 @@ class Graph:
         """Every input of every receiver, in the model's order."""
         return tuple((node, name) for node in (*self.senders[1:], LOGITS) for name in inputs_of(node))
 
+    def __contains__(self, unit: Node | Edge) -> bool:
+        if isinstance(unit, Node):
+            return unit in self._sender_index or (unit.kind == Kind.EMBED and 0 <= unit.layer < self.n_layers)
+        if unit == EVERY_EDGE:
+            return True
+        has_ends = unit.sender in self._sender_index and (unit.receiver, unit.input) in self._inlet_start
+        return has_ends and self.feeds(unit.sender, unit.receiver)
+
     def n_feeding(self, receiver: Node) -> int:
         """How many of `senders`, from the first, reach the receiver."""
         earlier = 1 + min(receiver.layer, self.n_layers) * (self.n_heads + 1)

@@ -1,7 +1,9 @@
 """A unit is something whose value can be replaced. A site is a unit at a position."""
 
-from typing import NamedTuple
+from functools import cache
+from typing import NamedTuple, Self
 
+from ..errors import InputError
 from .graph import EMBED, Edge, Kind, Node, parse_edges, parse_node
 from .latents import Latent, latent_named
 
@@ -9,11 +11,33 @@ Unit = Node | Edge | Latent
 Member = Node | Latent  # what a role lists
 
 
-class Site(NamedTuple):
-    """A unit at one labelled position or (None) at all."""
-
+class _Site(NamedTuple):
     unit: Unit
-    at: str | None = None
+    at: str | None
+
+
+class Site(_Site):
+    """A unit at one labelled position, or at all. Both may be spelt as in files: `Site("L9H9", "S2")`."""
+
+    __slots__ = ()
+
+    def __new__(cls, unit: Unit | str, at: str | None = None) -> Self:
+        if not isinstance(unit, Unit):
+            unit, *others = as_units(unit)
+            if others:
+                raise ValueError(f"A site is one edge. Say which input is meant, as in {unit}.")
+        if not isinstance(at, str | None):
+            raise ValueError(f"The position {at!r} is no label. Give one such as 'end', or 'end-2' for an offset.")
+        return tuple.__new__(cls, (unit, at and _position(at)))
+
+
+@cache
+def _position(label: str) -> str | None:
+    return None if label_name(label) == "all" else label_name(label)
+
+
+def label_name(text: str) -> str:
+    return "".join(text.casefold().split())
 
 
 class Stage(NamedTuple):
@@ -30,6 +54,18 @@ def parse_units(name: str) -> list[Unit]:
     if "->" in name or "→" in name:
         return list(parse_edges(name))
     return [EMBED if name.strip().casefold() in ("embed", "input") else parse_node(name)]
+
+
+def as_units(given: object) -> list[Unit]:
+    """Take a unit, or its name, from a user's code. A mistake there must be raised, and not become a result."""
+    if isinstance(given, Unit):
+        return [given]
+    if not isinstance(given, str):
+        raise ValueError(f"{given!r} is not a unit. Give one of experiment.units, or a name such as 'L9H9'.")
+    try:
+        return parse_units(given)
+    except InputError as error:
+        raise ValueError(str(error)) from None
 
 
 def stage_of(node: Node) -> Stage:

@@ -37,7 +37,7 @@ def measure(experiment: Experiment) -> Measurement:
         return f"An actual cause lies in {', '.join(causes)}." if causes else "No single role is an actual cause."
 
     return Measurement(
-        across(np.mean, changes.values()),
+        across(np.mean, changes.values()).within(0, 1),
         {"happened": lambda: bool(happened.point)},
         tables=[
             Table(

@@ -47,7 +47,7 @@ def measure(experiment: Experiment) -> Measurement:
     first, shown = next(iter(top)), list(top)[:SINGLE_HEADS]
     singles = whole_patterns(experiment.engine, experiment.rows[:SINGLE_PROMPTS], shown, SINGLE_TOKENS)
     return Measurement(
-        top[first],
+        top[first].within(0, 1),
         reading=lambda: f"{first} attends most to one place: {top[first]:.0%}, at {names[main_link[first]]}.",
         tables=[Table("head", attention=top, link={head: names[main_link[head]] for head in top})],
         grid=Grid(

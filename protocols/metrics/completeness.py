@@ -50,7 +50,7 @@ def measure(experiment: Experiment) -> Measurement:
     sets["greedy search"] = _greedy(choosing, sets[worst()])
     gaps, name = {name: _gap(scoring, one) for name, one in sets.items()}, worst()
     return Measurement(
-        abs(gaps[name]),
+        abs(gaps[name]).within(0, np.inf),
         {"worst": name, "ablated": [str(unit) for unit in experiment.units if unit in sets[name]]},
         lambda: (
             f"With {len(sets[name])} {experiment.level.name} ablated ({name}), the model scores {abs(gaps[name]):.2f} "

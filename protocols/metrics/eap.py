@@ -21,7 +21,7 @@ def measure(experiment: Experiment) -> Measurement:
     signed = found.means[0]
     area = abs(signed).map(lambda sizes: auroc(sizes, found.claimed, found.weights)).mirrored()
     return Measurement(
-        area * 2 - 1,
+        (area * 2 - 1).within(-1, 1),
         {"auroc": area},
         tables=[Table(found.unit, attribution={claim.name: signed[claim.index] for claim in found.claims})],
         reading=lambda: f"A claimed {found.unit} outranks {area:z.0%} of the other {found.unit}s, on average.",

@@ -1,7 +1,8 @@
 """Faithfulness
 
 The circuit runs alone: every unit outside it takes its value from the twin's run. The value is the score that is left,
-on a scale from no unit (0) to the whole model (1).
+on a scale from no unit (0) to the whole model (1). It is not applicable if all units together carry under a tenth of
+the gap.
 
 Establishes: how far the claim, at its own level, suffices for the score, and how near it stays to the model's
 prediction as a whole.
@@ -27,6 +28,15 @@ def measure(experiment: Experiment) -> Measurement:
     alone = experiment.alone(sites)
     kept = experiment.faithfulness(alone)
 
+    universe_share = (clean - experiment.alone([])).share_of(experiment.gap)
+
+    def reading() -> str:
+        count, name = len(experiment.units), experiment.level.name
+        subject = f"the {count:,} {name} keep" if count > 1 else f"the {experiment.level.unit} keeps"
+        universe = f"all {name} that are not free" if experiment.free else f"all {name}"
+        size = f", which is {universe_share:z.0%} of the gap" if experiment.gap.differs_from_zero else ""
+        return f"Alone, {subject} {kept:z.0%} of the effect of {universe}{size}."
+
     def worst() -> dict[str, int]:
         rows = np.argsort((alone - clean).terms, kind="stable")[:WORST]
         texts = (row_of(experiment.examples[row], experiment.prompts.encoder)["clean"] for row in rows)
@@ -41,9 +51,10 @@ def measure(experiment: Experiment) -> Measurement:
             "necessity": experiment.noising(sites),
             "kl": lambda: -experiment.scored_by(Score.KL).alone(sites).score,
             "top_agreement": lambda: experiment.scored_by(Score.AGREEMENT).alone(sites).score.rate(),
+            "universe_share": universe_share,
             "n_units": len(experiment.units),
         },
-        lambda: f"Alone, the {len(experiment.units):,} {experiment.level.name} keep {kept:z.0%} of the effect.",
+        reading,
         warnings=lambda: (
             ["The circuit beats its model, so it has left out what works against the answer."]
             * (float(kept) > TOO_GOOD)

@@ -10,6 +10,8 @@ Does not establish: that it holds for other tasks or other kinds of wording.
 Source: Craver 2007; Miller et al. 2024.
 """
 
+import math
+
 from circuit_assay import Experiment, Measurement, Null, above, main, metric
 
 
@@ -20,7 +22,7 @@ def measure(experiment: Experiment) -> Measurement:
     error, baseline = ((run - full).mean_absolute for run in (circuit, empty))
     accuracy = 1 - error / baseline.as_divisor(f"Ablating every {unit} changes nothing on the held-out prompts.")
     return Measurement(
-        accuracy,
+        accuracy.within(-math.inf, 1),
         {"mean_error": error, "mean_error_of_no_heads": baseline, "faithfulness": unseen.faithfulness(circuit)},
         lambda: f"The circuit alone is off by {error:z.2f} per prompt, against {baseline:z.2f} with no {unit}s.",
         n_items=len(unseen.rows),

@@ -58,7 +58,7 @@ def _explained(experiment: Experiment, role: Role) -> Estimate:
 def measure(experiment: Experiment) -> Measurement:
     receivers = dict.fromkeys(link.receiver for link in experiment.links)
     each = {name: _explained(experiment, experiment.circuit.role(name)) for name in receivers}
-    mean = across(np.mean, each.values())
+    mean = across(np.mean, each.values()).within(-np.inf, 1)
     return Measurement(
         mean,
         tables=[Table("role", r2=each)],

@@ -26,7 +26,7 @@ def measure(experiment: Experiment) -> Measurement:
     controls = {name: control.noising(control.sites()) for name, control in others.items()}
     elsewhere = across(np.mean, map(abs, controls.values()))
     return Measurement(
-        target.map(lambda own, other: np.where(own < LEAST_EFFECT, 0, own / (own + other)), elsewhere),
+        target.map(lambda own, other: np.where(own < LEAST_EFFECT, 0, own / (own + other)), elsewhere).within(0, 1),
         {"target_effect": target, "control_effect": elsewhere},
         tables=[Table("control", effect=controls)],
         reading=lambda: f"The ablation costs {target:z.0%} here and {elsewhere:z.0%} in {', '.join(controls)}.",

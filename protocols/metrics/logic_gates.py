@@ -54,7 +54,7 @@ def measure(experiment: Experiment) -> Measurement:
         return {link: " or ".join(dict.fromkeys(CLASSES[half.point] for half in both)) for link, both in gates.items()}
 
     return Measurement(
-        across(np.mean, repeats.values()),
+        across(np.mean, repeats.values()).within(0, 1),
         tables=[Table("pathway", gate=names)],
         reading=lambda: "; ".join(f"{link}: {name}" for link, name in names().items()) + ".",
     )

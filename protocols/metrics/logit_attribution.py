@@ -1,8 +1,8 @@
 """Who writes the answer: direct effects and the logit lens
 
 What each head and MLP writes is read straight through the final norm, with its scale frozen, and the unembedding. With
-the embedding and the biases these parts add up to the score, and their sum is the value. The lens is the score that the
-stream would give if the model stopped after each layer. It needs no circuit.
+the embedding, the biases and the softmax's normaliser these parts add up to the score, and their sum is the value. The
+lens is the score that the stream would give if the model stopped after each layer. It needs no circuit.
 
 Establishes: which parts put the answer into the stream, or work against it, and from which layer on it can be read.
 
@@ -40,7 +40,8 @@ def measure(experiment: Experiment) -> Measurement:
             "heads": summed(Kind.HEAD),
             "mlps": summed(Kind.MLP),
             "embedding": direct[EMBED],
-            "biases": means[-1],
+            "biases": means[-2],
+            "normaliser": means[-1],
         },
         lambda: f"The largest direct effects are those of {named_strongest(direct)}.",
         tables=[

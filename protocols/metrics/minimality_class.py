@@ -77,7 +77,7 @@ def measure(experiment: Experiment) -> Measurement:
         return f"Minimal sets of {sizes} {name} were confirmed. {name.title()}: {counts}."
 
     return Measurement(
-        share,
+        share.within(0, 1),
         {"faithfulness": whole},
         tables=[
             *(

@@ -23,7 +23,9 @@ def measure(experiment: Experiment) -> Measurement:
     lost, regained = experiment.noising(experiment.sites()), experiment.denoising(experiment.sites())
     larger = lost.map(np.maximum, regained)
     return Measurement(
-        larger.map(lambda size, gap: np.where(size < LEAST_EFFECT, 1, gap / size), abs(lost - regained)),
+        larger.map(lambda size, gap: np.where(size < LEAST_EFFECT, 1, gap / size), abs(lost - regained)).within(
+            0, np.inf
+        ),
         {"noising": lost, "denoising": regained},
         lambda: f"Ablating the circuit loses {lost:z.0%} of the gap; restoring it regains {regained:z.0%}.",
     )

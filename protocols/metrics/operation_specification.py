@@ -37,7 +37,7 @@ def measure(experiment: Experiment) -> Measurement:
         )
     follows = {head: across(np.min, own).map(np.greater, ROUNDING) for head, own in sorted(margins.items())}
     return Measurement(
-        across(np.mean, follows.values()),
+        across(np.mean, follows.values()).within(0, 1),
         tables=[Table("head", **scores, follows=lambda: {head: bool(flag.point) for head, flag in follows.items()})],
         reading=lambda: (
             f"{sum(bool(flag.point) for flag in follows.values())} of {len(follows)} heads follow their role's rules."

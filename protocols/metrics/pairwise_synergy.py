@@ -35,7 +35,7 @@ def _connected(experiment: Experiment) -> list[tuple[Member, Member]]:
         kinds = {Kind.HEAD, Kind.MLP} if "mlps" in level.tests else {Kind.HEAD}
         pairs += [(one, other) for one, other, _ in experiment.claimed_edges if {one.kind, other.kind} <= kinds]
     if not (pairs := sorted(set(pairs))):
-        raise NotApplicable("No head of the circuit is claimed to feed another. Add a pathway between heads.")
+        raise NotApplicable("No part of the circuit is claimed to feed another. Add a pathway between two roles.")
     return sorted(experiment.rng("pairs").sample(pairs, min(len(pairs), MOST_PAIRS)))
 
 

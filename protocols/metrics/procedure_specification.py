@@ -42,7 +42,7 @@ def measure(experiment: Experiment) -> Measurement:
 
     counted = {link: counts(link) for link in effects}
     return Measurement(
-        across(np.mean, counted.values()),
+        across(np.mean, counted.values()).within(0, 1),
         tables=[Table("pathway", effect=effects, counts=lambda: {k: bool(v.point) for k, v in counted.items()})],
         reading=lambda: f"{sum(bool(flag.point) for flag in counted.values())} of {len(counted)} pathways count.",
     )

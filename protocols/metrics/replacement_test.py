@@ -38,13 +38,16 @@ def measure(experiment: Experiment) -> Measurement:
         return Measurement(
             own.map(np.zeros_like), {"faithfulness": own}, lambda: f"The circuit alone keeps only {own:z.0%}."
         )
-    rivals = [circuit.with_stand_ins(level.stand_ins(circuit, experiment.graph, rng)) for _ in range(STAND_INS)]
+    graph = experiment.graph
+    rivals = [level.with_stand_ins(circuit, level.stand_ins(circuit, graph, rng), graph) for _ in range(STAND_INS)]
     trials = {rival: _faithfulness(choosing.with_circuit(rival)) for rival in rivals}
     prepare(trials.values())
     best = max(rivals, key=lambda rival: trials[rival].point)
     theirs = _faithfulness(scoring.with_circuit(best))
     return Measurement(
-        own.map(lambda ours, other: np.where(ours < SUFFICIENT, 0, np.clip(1 - other / ours, 0, 1)), theirs),
+        own.map(lambda ours, other: np.where(ours < SUFFICIENT, 0, np.clip(1 - other / ours, 0, 1)), theirs).within(
+            0, 1
+        ),
         {"faithfulness": own, "stand_in_faithfulness": theirs, "stand_ins": list(map(str, level.redrawn(best)))},
         lambda: f"The circuit alone keeps {own:z.0%} of the effect, and the best stand-ins {theirs:z.0%}.",
     )

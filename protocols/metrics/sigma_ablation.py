@@ -31,7 +31,7 @@ def measure(experiment: Experiment) -> Measurement:
     mean = across(np.mean, effects.values())
     variation = across(partial(np.std, ddof=1), effects.values()) / mean
     return Measurement(
-        mean.map(lambda size, cv: np.where(size < LEAST_EFFECT, 0, np.maximum(0, 1 - cv)), variation),
+        mean.map(lambda size, cv: np.where(size < LEAST_EFFECT, 0, np.maximum(0, 1 - cv)), variation).within(0, 1),
         {"mean_effect": mean},
         tables=[Table("ablation", effect=effects)],
         reading=lambda: "The shares are " + ", ".join(f"{e:z.2f} ({kind})" for kind, e in effects.items()) + ".",

@@ -15,7 +15,7 @@ from circuit_assay import Experiment, Measurement, below, main, metric
 from circuit_assay.common.methods.references import SIGNIFICANT, against_random
 
 
-@metric("sufficiency", "H4", headline="p_as_random", passes=below(SIGNIFICANT), null=None)
+@metric("sufficiency", "H4", headline="p_as_random", passes=below(SIGNIFICANT), null=None, draws_own_control=True)
 def measure(experiment: Experiment) -> Measurement:
     return against_random(experiment, lambda one: one.alone(one.sites()), nearer=True)
 

@@ -50,9 +50,12 @@ def _show_metric(console: Console, result: MetricResult, circuit: Mapping[str, A
         if result.threshold is not None:
             line += Text(f"   needs {result.comparison} {result.threshold:g}: ", "not bold") + outcome_of(result)
         console.print(line)
+        if result.reason:
+            console.print(result.reason, style="yellow")
     if result.ci_templates:
+        held_out = f" (the task holds {result.n_templates_held_out} more out)" if result.n_templates_held_out else ""
         console.print(
-            f"That is for more prompts of these {result.n_templates} templates. For other wordings it is "
+            f"That is for more prompts of these {result.n_templates} templates{held_out}. For other wordings it is "
             f"{interval(result.ci_templates)}."
         )
     if null := result.null:
@@ -82,7 +85,9 @@ def _show_protocol(console: Console, protocol: ProtocolResult, results: Sequence
         warnings = [Text(f" Warning: {w}", "yellow") for w in r.warnings if w not in said]
         said.update(w for w in r.warnings if r.task in w)
         subset = f" Null on {r.null.n_prompts} prompts." if r.null and r.null.n_prompts < r.n_prompts else ""
-        text = Text.assemble((f"{r.metric}: ", "bold"), r.reason or r.reading or "", subset, *warnings)
+        text = Text.assemble(
+            (f"{r.metric}: ", "bold"), " ".join(filter(None, (r.reading, r.reason))), subset, *warnings
+        )
         console.print(Padding(text, (0, 0, 0, 2), expand=False))
     sentences = " ".join(filter(None, (".", protocol.reason, protocol.conclusion, protocol.note)))
     console.print(Text.assemble("\nVerdict: ", outcome(protocol.verdict), sentences))

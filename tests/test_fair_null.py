@@ -1,0 +1,120 @@
+"""A random claim is as likely as any of its random circuits to come first, at every level that there is."""
+
+import random
+from collections import defaultdict
+from dataclasses import replace
+
+import pytest
+from scipy import stats
+
+import planted
+from circuit_assay import Site
+from circuit_assay.common.circuits.circuit import OUTPUT, Pathway, Role
+from circuit_assay.common.circuits.levels import LEVELS
+from circuit_assay.common.evaluation.null import random_circuits
+from circuit_assay.common.units.graph import EMBED, Edge, head
+from dictionaries import saelens
+from helpers import experiment, result_of, verdict_of
+from planted import CHAIN_EDGES
+
+N_CLAIMS, N_RIVALS = 800, 3
+
+
+@pytest.fixture(scope="module")
+def at_level(plant, tmp_path_factory):
+    """An experiment at any level, on a model that has units of every kind."""
+    folder = tmp_path_factory.mktemp("dictionary")
+    saelens(folder, "blocks.1.hook_resid_pre", d_in=planted.WIDTH)
+    claim = {"heads": "L0H0,MLP0", "neurons": "L0N0", "features": "res/0", "dictionaries": {"res": str(folder)}}
+    return lambda level, **more: experiment(plant(planted.neurons), planted.pairs(), claim | more, level=level)
+
+
+def random_claim(subject, rng):
+    """Every choice treats the heads of a layer alike, and the latents of a basis, so the claim has no merit."""
+    level, universe = subject.level, subject.universe
+    circuit = level.circuit_of(rng.sample(universe, rng.randint(2, 6)), "random")
+    members = rng.sample(circuit.members, len(circuit.members))
+    groups = [group for group in (members[:1], members[1:3], members[3:]) if group]
+    if groups and rng.random() < 0.7:
+        roles = [Role(f"r{n}", (), rng.choice([(), ("end",), ("cue",)])).listing(one) for n, one in enumerate(groups)]
+        links = [Pathway(one.name, rng.choice([*roles, Role(OUTPUT, ())]).name, (rng.choice("qkv"),)) for one in roles]
+        circuit = replace(circuit, roles=tuple(roles), pathways=tuple(links[: rng.randint(0, 3)]))
+    free = [
+        *rng.sample(universe, rng.choice([0, 2, min(len(universe) // 2, 8)])),
+        *rng.sample(subject.graph.heads, rng.choice([0, 0, 8])),
+        *(Edge(EMBED, node, "v") for node in circuit.heads if rng.random() < 0.7),
+    ]
+    return replace(circuit, free=tuple(unit for unit in dict.fromkeys(free) if level.can_spare(unit, circuit)))
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_random_claim_comes_first_as_often_as_each_of_its_random_circuits(at_level, level):
+    subject, rng = at_level(level), random.Random(0)
+    worth = defaultdict(rng.random)  # stands for any metric: each site adds something, if it can reach the logits
+
+    def merit(circuit):
+        claim = subject.with_circuit(circuit)
+        reaching = set(subject.level.connected([*claim.units, *claim.free]))
+        return sum(worth[site] * (0.1 + (site.unit in reaching)) for site in claim.sites()), rng.random()
+
+    first = 0
+    for _ in range(N_CLAIMS):
+        claim = random_claim(subject, rng)
+        rivals = random_circuits(subject.with_circuit(claim), N_RIVALS)
+        first += merit(claim) > max(map(merit, rivals))
+    low, high = stats.binom.interval(0.999, N_CLAIMS, 1 / (1 + N_RIVALS))
+    assert low <= first <= high
+
+
+def test_random_circuits_claim_as_many_heads_beside_the_same_free_ones(plant):
+    claim = {"heads": "L0H0,L0H1,L0H2", "free": ["L0H3", "L0H4", "L0H5", "L0H6"]}
+    subject = experiment(plant(planted.chain), planted.pairs(), claim)
+    drawn = [subject.with_circuit(circuit) for circuit in random_circuits(subject, 30)]
+    assert {(len(one.units), tuple(one.free)) for one in drawn} == {(3, tuple(subject.free))}
+    assert {unit.head for one in drawn for unit in one.units} == {0, 1, 2, 7}
+
+
+def test_free_edges_move_with_their_heads_and_the_others_stay(plant):
+    claim = {"edges": CHAIN_EDGES[1:], "free": ["embed->L0H0.v", "embed->MLP1"]}
+    subject = experiment(plant(planted.chain), planted.pairs(), claim)
+    for rival in map(subject.with_circuit, random_circuits(subject, 30)):
+        assert set(map(str, rival.free)) == {f"embed->{min(rival.circuit.heads)}.v", "embed->MLP1"}
+        assert len(rival.level.connected([*rival.units, *rival.free])) == 4
+
+
+def test_a_stand_ins_own_free_edge_takes_nothing_from_its_claim(plant):
+    subject = experiment(plant(planted.chain), planted.pairs(), {"edges": CHAIN_EDGES, "free": ["embed->L0H5.v"]})
+    rival = subject.level.with_stand_ins(subject.circuit, {head(0, 0): head(0, 5)}, subject.graph)
+    assert Site("embed->L0H5.v") in subject.with_circuit(rival).sites()
+
+
+def test_the_true_edges_pass_with_their_first_edge_free(plant):
+    claim = {"edges": CHAIN_EDGES[1:], "free": CHAIN_EDGES[:1]}
+    found = result_of("resample_complement", experiment(plant(planted.chain), planted.both_ways(), claim, n_null=19))
+    assert found.outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("level", "free"),
+    [("heads", "L0N5"), ("nodes", "embed->L1H3.v"), ("edges", "L0N5"), ("neurons", "res/3"), ("features", "MLP1")],
+)
+def test_a_free_unit_that_the_level_cannot_spare_is_refused(at_level, level, free):
+    with pytest.raises(ValueError, match="cannot leave it running"):
+        at_level(level, free=[free])
+
+
+@pytest.mark.parametrize("free", ["MLP1", "embed->L0H0.v"])
+def test_what_runs_anyway_may_be_listed_as_free(at_level, free):
+    assert result_of("faithfulness", at_level("heads", free=[free])).value == pytest.approx(1, abs=1e-4)
+
+
+def test_a_null_that_could_draw_only_the_claim_is_not_run(plant):
+    every = [f"L0H{index}" for index in range(planted.HEADS)]
+    subject = experiment(plant(planted.chain), planted.pairs(), ",".join(every), n_null=None)
+    found = result_of("cate", subject)
+    assert (found.null, found.outcome, verdict_of("a06", subject).verdict) == (None, "report", "incomplete")
+    assert "every random circuit is the claim" in " ".join(found.warnings)
+    assert "every random circuit is the claim" in result_of("sufficiency", subject).reason
+    # With roles, the same heads can still change places.
+    roles = {"roles": {"a": {"heads": every[0], "position": "end"}, "b": {"heads": every[1:], "position": "cue"}}}
+    assert result_of("cate", experiment(plant(planted.chain), planted.pairs(), roles, n_null=19)).null.mean < 0.5
