@@ -53,6 +53,7 @@ def test_without_bos_the_ioi_circuit_keeps_the_published_share(gpt2):
     ioi = experiment(gpt2, "ioi", n_prompts=100, bos=False)
     kept = ioi.alone(ioi.sites(), ioi.ablation("mean")).score.mean() / ioi.clean.score.mean()
     assert float(kept) == pytest.approx(0.87, abs=0.08)  # an interval from 100 prompts is that wide
+    assert float(kept) == pytest.approx(0.831, abs=2e-3)  # by plain Hugging Face hooks; with BOS it is 0.922
 
 
 def test_atp_star_passes_the_ioi_circuit_and_hardly_a_random_one(gpt2):
