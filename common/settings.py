@@ -46,6 +46,7 @@ class Settings:
     chat: bool = False
     system: str | None = None
     prefill: str | None = None
+    chat_option: tuple[str, ...] = ()
     n_null: int | None = None
     backend: Literal["auto", "fast", "hooks"] = "auto"
     batch_size: int | None = None
@@ -104,6 +105,8 @@ class Settings:
             raise InputError(f"--encoding '{self.encoding}' is unknown. Give one such as windows-1252, latin1 or gbk.")
         if not self.chat and (self.system is not None or self.prefill is not None):
             raise InputError("--system and --prefill are parts of a conversation. Add --chat.")
+        if self.chat_option and not self.chat:
+            raise InputError("--chat-option sets a variable of the chat template. Add --chat.")
         if self.dictionary and self.level not in ("auto", "features"):
             raise InputError(f"--dictionary is for claims of features, and --level is {self.level}. Leave one out.")
         if self.circuit is not None and self.heads is not None:

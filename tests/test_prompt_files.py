@@ -10,9 +10,12 @@ import openpyxl
 import pytest
 
 import planted
+import tiny
 from circuit_assay.common.errors import InputError
+from circuit_assay.common.prompts.encoding import Encoder
 from circuit_assay.common.prompts.files import read_pairs
 from circuit_assay.common.prompts.pairs import Character, Pair, Score
+from circuit_assay.common.tasks import TASKS
 from helpers import near
 
 CLEAN, TWIN = "Then, Al met Bo; Al saw", "Then, Cy met Di; Ed saw"
@@ -41,6 +44,8 @@ def workbook(*sheets):
         ("p.csv", f'clean, corrupt, answer, wrong_answer\n"{CLEAN}", "{TWIN}", Bo, Al'),
         ("p.csv", f',answer,wrong_answer,note,clean,corrupted,,\r7,Bo,Al,x,"{CLEAN}","{TWIN}",,\r'),
         ("p.tsv", f"clean\tcorrupt\tanswer\twrong_answer\n{CLEAN}\t{TWIN}\tBo\tAl\n"),
+        ("p.csv", f'{HEADER}\n" {CLEAN} ","{TWIN}",Bo,Al'),
+        ("p.txt", f"clean  | corrupt  | answer | wrong_answer\n{CLEAN}   | {TWIN}   | Bo     | Al "),
         ("p.json", json.dumps([ROW])),
         ("p.json", json.dumps(dict(zip(THEIRS, ROW.values(), strict=True))) + "\n"),
         ("p.csv", f'{",".join(THEIRS)}\n"{CLEAN}","{TWIN}",Bo,Al'),
@@ -57,6 +62,39 @@ def test_every_form_of_one_prompt(saved, name, text):
     assert [replace(pair, where="") for pair in read_pairs(saved(name, text))] == [
         Pair(CLEAN, TWIN, ("Bo",), ("Al",), where="")
     ]
+
+
+def test_json_has_no_stray_spaces(saved):
+    (pair,) = read_pairs(saved("p.json", json.dumps([ROW | {"clean": " Al met "}])))
+    assert (pair.clean, pair.twin) == (" Al met ", TWIN)
+
+
+@pytest.mark.parametrize("counts", [{"seq_labels": ["Mary", "and", "John"]}, {"end": 2}])
+def test_word_idxs_are_refused_if_they_count_other_tokens(saved, counts):
+    tokenizer = tiny.tokenizer()
+    encoder = Encoder(tokenizer, bos=True, vocabulary=len(tokenizer), context=128)
+    rows = [ROW | dict.fromkeys(("clean", "corrupt"), text) for text in (" Mary and John", " Xq and John")]
+    document = {"prompts": rows, "word_idxs": {"S": 2, "end": counts.get("end")}, **counts}
+    fitting, other = read_pairs(saved("p.json", json.dumps(document)))
+    clean = encoder.encode(fitting).clean
+    assert encoder.decode([clean.tokens[clean.position("s")]]) == " John"
+    with pytest.raises(InputError, match=f"item 2.* 3 tokens.* makes {len(tokenizer.tokenize(other.clean))},"):
+        encoder.encode(other)
+    (_, unlabelled) = read_pairs(saved("p.json", json.dumps(document | {"word_idxs": {}})))
+    assert encoder.encode(unlabelled).clean.positions == {}
+
+
+def test_a_year_in_correct_idx_is_no_token_id(saved):
+    text = "clean,corrupted,correct_idx\nfrom 1397 to 13,from 1301 to 13,{}\nfrom 1404 to 14,from 1401 to 14,4"
+    years, from_label = saved("years.csv", text.format(97)), TASKS["greater_than"].answers_for_label
+    late, early = read_pairs(years, from_label)
+    assert (late.answers, early.wrong_answers) == (("98", "99"), ("00", "01", "02", "03", "04"))
+    for score in (Score.LOGIT_DIFF, Score.LOGPROB):
+        with pytest.raises(InputError, match="Give --tasks greater_than"):
+            read_pairs(years, score=score)
+    with pytest.raises(InputError, match=r"line 4.* year"):
+        read_pairs(saved("faulty.csv", text.format(97) + "\nfrom 1510 to 15,from 1501 to 15,n/a"), from_label)
+    assert read_pairs(saved("ids.csv", text.format(2091)), from_label, score=Score.LOGPROB)[0].answers == (2091,)
 
 
 def test_labels_and_variables(saved):

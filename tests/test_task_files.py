@@ -54,6 +54,12 @@ def test_records_labels_and_several_answers(task, encoder):
     ] == [" Mary", " Tom"]
 
 
+def test_a_template_keeps_its_indents(task, encoder):
+    (example,) = Sampler(task(templates="  if {place.country}:\n    "), encoder, 0).sample(1)
+    country, capital = example.variables["place"].split("/")[::-1]
+    assert encoder.decode(example.clean.tokens + example.answers[0]) == f"  if {country}:\n    {capital}"
+
+
 def test_the_twin_can_exchange_two_names(task, encoder):
     swapping = task(
         templates="So {place.country} and {rival.country}", corrupt={"place": "{rival}", "rival": "{place}"}

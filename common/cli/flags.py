@@ -32,10 +32,11 @@ _SHARED = {
     "faithfulness": "The share of the effect that a discovered circuit must keep.",
     "heads": "The circuit as a plain list, such as L9H9,L9H6.",
     "positions": "Where heads are patched. [default: declared if the prompts have the circuit's labels, else all]",
-    "bos": "Whether prompts begin with BOS. [default: the model's TransformerLens convention, if it has one]",
+    "bos": "Whether BOS is added to prompts. [default: the model's TransformerLens convention, if it has one]",
     "chat": "Put each prompt into the model's own chat template, as the user's turn.",
     "system": "With --chat, the system prompt. [default: the template's own]",
     "prefill": "With --chat, the start of the model's answer. The answers are scored after it.",
+    "chat_option": "With --chat, a variable of the template, as in enable_thinking=false. Repeat the flag for more.",
     "n_null": "How many random circuits the value is compared with; 0 turns the null off. [default: as many as the "
     "case needs, up to 99]",
     "backend": "fast recomputes only what a patch can reach; hooks serves any decoder.",

@@ -9,16 +9,18 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import InputError, unknown
+from ..prompts.chat_options import as_entry, chat_options
 from ..settings import OF_SOME_METRICS, Settings
 from ..units.graph import Node
 from .metric import Metric, Script, Study
 
 SEQUENTIAL = "sequential_null"  # in a config, whose n_null is then the most that were allowed
-LIST_FLAGS = ("tasks", "heads", "controls", "stimuli", "columns", "dictionary", "into")
+LIST_FLAGS = ("tasks", "heads", "controls", "stimuli", "columns", "dictionary", "into", "chat_option")
+_ABOUT_CHAT = ("chat", "system", "prefill", "chat_option")
 DISCOVER_FLAGS = (
     *("model", "revision", "dtype", "device", "tasks", "prompts", "n_prompts", "skip_unequal", "seed"),
     *("columns", "encoding", "score", "level", "faithfulness", "bos", "backend", "batch_size", "gradient_at"),
-    *("dictionary", "errors", "chat", "system", "prefill"),
+    *("dictionary", "errors", *_ABOUT_CHAT),
 )
 _SHARED = tuple(setting.name for setting in fields(Settings) if setting.name not in OF_SOME_METRICS)
 _ABOUT_CIRCUITS = (
@@ -32,7 +34,7 @@ _ABOUT_CIRCUITS = (
     "positions",
     "n_null",
 )
-_ABOUT_PROMPTS = ("tasks", "prompts", "columns", "score", "skip_unequal", "no_cache", "chat", "system", "prefill")
+_ABOUT_PROMPTS = ("tasks", "prompts", "columns", "score", "skip_unequal", "no_cache", *_ABOUT_CHAT)
 
 
 def flags_of_all(scripts: Iterable[Script]) -> list[str]:
@@ -59,6 +61,8 @@ def settings_from(
     values: dict[str, Any], build: Callable[[dict[str, Any]], Settings] = lambda v: Settings(**v)
 ) -> Settings:
     lists = {name: split(values.get(name) or ()) for name in LIST_FLAGS}
+    lists["chat_option"] = tuple(values.get("chat_option") or ())  # a value may hold commas
+    chat_options(lists["chat_option"])  # so that a mistake shows before the model is loaded
     return build(values | lists | {"heads": ",".join(values["heads"]) if values.get("heads") else None})
 
 
@@ -70,6 +74,8 @@ def settings_from_keywords(flags: dict[str, Any], known: Sequence[str]) -> Setti
     for name in ("columns", "dictionary"):
         if isinstance(values.get(name), Mapping):
             values[name] = [f"{key}={value}" for key, value in values[name].items()]
+    if isinstance(values.get("chat_option"), Mapping):
+        values["chat_option"] = [as_entry(name, value) for name, value in values["chat_option"].items()]
     for name in values.keys() & LIST_FLAGS:
         is_one = not isinstance(values[name], Iterable | None) or isinstance(values[name], str | Node)
         values[name] = list(map(str, [values[name]] if is_one else () if values[name] is None else values[name]))

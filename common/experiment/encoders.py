@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from ..prompts.chat import Chat
+from ..prompts.chat_options import chat_options
 from ..prompts.encoding import Encoder
 from ..settings import Settings
 
@@ -12,7 +13,9 @@ if TYPE_CHECKING:
 
 
 def chat_of(model: "Model", settings: Settings) -> Chat | None:
-    return Chat(model.tokenizer, settings.system, settings.prefill) if settings.chat else None
+    if not settings.chat:
+        return None
+    return Chat(model.tokenizer, settings.system, settings.prefill, chat_options(settings.chat_option))
 
 
 def encoder_for(model: "Model", bos: bool | None, chat: Chat | None = None) -> Encoder:

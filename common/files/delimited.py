@@ -17,6 +17,7 @@ def header_cells(line: str, separator: str) -> list[str]:
 def records(lines: Sequence[str], header: int, separator: str, name: str) -> Iterator[tuple[str, list[str]]]:
     """Those below the header's line, each with where it stands."""
     width, padded = len(header_cells(lines[header], separator)), f"{separator} " in lines[header]
+    is_aligned = f"  {separator}" in lines[header] or f" {separator} " in lines[header]  # spaces fill its columns
     start = header + 1
     while start < len(lines):
         where, typed, fault = f"{name}, line {start + 1}", lines[start].rstrip("\n").split(separator), None
@@ -39,7 +40,7 @@ def records(lines: Sequence[str], header: int, separator: str, name: str) -> Ite
                 f"{where} has {len(cells)} cells but the header has {width}. "
                 f"Put quotes around text that contains {separator!r}."
             )
-        yield where, cells
+        yield where, [cell.rstrip(" ") if is_aligned and "\n" not in cell else cell for cell in cells]
         start += length
 
 

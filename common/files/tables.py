@@ -61,12 +61,16 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(name[:40] for name in islice(filter(None, names), 40)) or "none"
 
 
+def is_json(path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+
+
 def read_rows(path: Path, columns: Columns, encoding: str | None = None) -> list[Row]:
     """Rows of a CSV, TSV, Excel, JSON or JSON Lines file. `encoding` is that of the first two."""
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers", ".parquet"):
         raise InputError(f"{path}: {suffix} files are not read. Save it as .xlsx or CSV.")
-    if suffix in (".json", ".jsonl", ".ndjson"):
+    if is_json(path):
         found = _json_rows(path, columns)
     else:
         found = _sheet_rows(path, columns) if suffix == ".xlsx" else _delimited_rows(path, columns, encoding)
@@ -92,7 +96,7 @@ def _json_rows(path: Path, columns: Columns) -> Iterator[Row]:
     for line, value in json_values(read_text(path, MAX_JSON_BYTES), str(path)):
         shared: dict[str, Any] = {}
         if isinstance(value, dict) and isinstance(value.get("prompts"), list):  # auto-circuit's form
-            value, shared = value["prompts"], {"word_idxs": value["word_idxs"]} if "word_idxs" in value else {}
+            value, shared = value["prompts"], {key: value[key] for key in ("word_idxs", "seq_labels") if key in value}
         items = enumerate(value, 1) if isinstance(value, list) else [(0, value)]
         for number, item in items:
             where = f"{path}, item {number}" if number else f"{path}, line {line}"

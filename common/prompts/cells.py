@@ -7,6 +7,7 @@ from warnings import catch_warnings
 
 from ..errors import InputError
 from ..files.documents import as_list
+from .spacing import ends_in_indent
 
 _ODD_SPACES, _INVISIBLE = "\u00a0\u2007\u202f", "\u200b\u2060\ufeff"
 _ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|-?\d+""")
@@ -32,6 +33,12 @@ def alternatives(cell: Any, name: str, where: str) -> tuple[str, ...]:
     elif text.startswith("[") and text.endswith("]") and ("," in text or text == "[]"):
         raise InputError(f"{where}: {name} looks like a list. Give it items, each in quotes, as in ['Bo', 'Di'].")
     return texts(cell, name, where)
+
+
+def without_stray_spaces(text: str, other: str) -> str:
+    """A table hides spaces at the ends of a cell, so they are taken as meant only if the other prompt has some too."""
+    text = text if other.startswith(" ") else text.lstrip(" ")
+    return text if other.endswith(" ") or ends_in_indent(text) else text.rstrip(" ")
 
 
 def whole_number(text: str) -> int | None:

@@ -1,9 +1,10 @@
 """Puts a pair into a model's own chat template. Its labels go on pointing at the user's words."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from ..errors import InputError
@@ -11,23 +12,25 @@ from .pairs import Character, Message, Pair
 
 _DAY = datetime(2025, 1, 1)  # some templates write today's date, which would change the result every day
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])([^"']*)\1\s*\)""")
-_MARK = "\ue000"  # of private use, so no template holds it
+_MARK, _ANSWER = "\U000f0000", "\U000f0001"  # these are of private use, so no template holds them
+_SET_BY_US = ("messages", "add_generation_prompt", "continue_final_message")
 
 Spans = list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Chat:
-    """A tokenizer's template, with what every conversation begins and ends with."""
+    """A tokenizer's template and its options, with what every conversation begins and ends with."""
 
     tokenizer: Any
     system: str | None = None
     prefill: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def opening(self) -> str:
         """The template's text for the shortest conversation."""
-        return self._rendered(self._completed([Message("user", "Hello")]), "--chat")
+        return self._checked([Message("user", "Hello")], "--chat")
 
     def wrapped(self, pair: Pair, spans_of: Callable[[str], Spans]) -> Pair:
         """`spans_of` gives the characters of each token of a text."""
@@ -37,20 +40,18 @@ class Chat:
             raise InputError(
                 f"{pair.where} has both clean and messages. Put the prompt into the messages, or drop them."
             )
-        own, other = pair.messages or ([Message("user", text.strip())] for text in (pair.clean, pair.twin))
-        clean, twin = (self._rendered(self._completed(messages), pair.where) for messages in (own, other))
-        starts = self._starts(own, clean, pair.where) if pair.positions else []
-        spoken = [(start, m.content) for start, m in zip(starts, own, strict=False) if m.role != "system"]
-        indent = 0 if pair.messages else len(pair.clean) - len(pair.clean.lstrip())
+        own, other = pair.messages or ([Message("user", text)] for text in (pair.clean, pair.twin))
+        clean, twin = (self._checked(messages, pair.where) for messages in (own, other))
+        spoken = list(zip(self._starts(own, clean, pair.where), _spoken(own), strict=True)) if pair.positions else []
 
         def moved(label: str, place: int | Character) -> Character:
             if isinstance(place, Character):
                 # The pair's text is that of the messages, with a line break after each.
-                characters = [start + n for start, content in spoken for n in range(len(content) + 1)]
-                return Character(characters[min(max(place.offset - indent, 0), len(characters) - 1)])
-            start, content = next(
-                one for one, m in zip(spoken[::-1], _spoken(own)[::-1], strict=True) if m.role == "user"
-            )
+                characters = [start + n for start, message in spoken for n in range(len(message.content) + 1)]
+                return Character(characters[min(place.offset, len(characters) - 1)])
+            start, content = next((start, m.content) for start, m in reversed(spoken) if m.role == "user")
+            if not clean.startswith(content, start):  # the template has trimmed it
+                start, content = start + _indent(content), content.strip()
             ends = [end - 1 for first, end in spans_of(clean) if end > start and first < start + len(content)]
             if not -len(ends) <= place < len(ends):
                 raise InputError(
@@ -59,43 +60,87 @@ class Chat:
             return Character(ends[place])
 
         positions = {label: moved(label, place) for label, place in pair.positions.items()}
-        return replace(pair, clean=clean, twin=twin, positions=positions, messages=None)
+        # An answer that opens the model's turn has only the space that the template gives it.
+        joined = True if pair.joined is None and not self._completed(own)[-1].content else pair.joined
+        return replace(pair, clean=clean, twin=twin, positions=positions, joined=joined, messages=None)
 
-    def _completed(self, messages: Sequence[Message]) -> list[Message]:
-        """A row's own system prompt, and its own start of the answer, come before the flags'."""
-        first = [Message("system", self.system)] if self.system and messages[0].role != "system" else []
-        last = [Message("assistant", self.prefill)] if self.prefill and messages[-1].role != "assistant" else []
-        return [*first, *messages, *last]
-
-    def _rendered(self, messages: Sequence[Message], where: str) -> str:
-        """An unfinished answer follows what the template writes to ask for one, as in generation."""
+    @cached_property
+    def _template(self) -> str:
         if not getattr(self.tokenizer, "chat_template", None):
             raise InputError(
                 "The model's tokenizer has no chat template. Leave --chat out, or use an instruction model."
             )
-        begun = messages[-1].content if messages[-1].role == "assistant" else None
-        turns = [message._asdict() for message in (messages if begun is None else messages[:-1])]
         try:
             template = _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), self.tokenizer.get_chat_template())
+        except ValueError as error:  # it has several, and none is the default
+            raise InputError(f"--chat: the model's chat template cannot be used: {error}") from error
+        for name in self.options:
+            if name in _SET_BY_US or not re.search(rf"\b{name}\b", template):
+                raise InputError(
+                    f"--chat-option: the model's chat template has no option '{name}'. Correct it or leave it out."
+                )
+        return template
+
+    def _completed(self, messages: Sequence[Message]) -> list[Message]:
+        """A row's own system prompt, and its own start of the answer, come before the flags'."""
+        first = [Message("system", self.system)] if self.system is not None and messages[0].role != "system" else []
+        last = [Message("assistant", self.prefill or "")] if messages[-1].role != "assistant" else []
+        return [*first, *messages, *last]
+
+    def _checked(self, messages: Sequence[Message], where: str) -> str:
+        """Render the messages, and refuse a template that leaves a system prompt out.
+
+        A template may act on words such as /no_think and remove them, so a mark is looked for and not the text.
+        """
+        messages = self._completed(messages)
+        marked = [Message(role, f"{content}{_MARK}" if role == "system" else content) for role, content in messages]
+        n_systems = len(messages) - len(_spoken(messages))
+        if n_systems and self._rendered(marked, where).count(_MARK) < n_systems:
+            raise InputError(f"{where}: the model's chat template drops the system prompt. Leave it out.")
+        return self._rendered(messages, where)
+
+    def _rendered(self, messages: Sequence[Message], where: str) -> str:
+        """Render up to where the template puts a finished answer, which is after its thinking and channel headers."""
+        *asked, begun = messages
+        text, answer, _ = self._applied([*asked, Message(begun.role, begun.content + _ANSWER)], where).rpartition(
+            _ANSWER
+        )
+        # A template for one turn only writes no answers, and can only ask for one.
+        return text if answer else self._applied(asked, where, add_generation_prompt=True) + begun.content
+
+    def _applied(self, messages: Sequence[Message], where: str, add_generation_prompt: bool = False) -> str:
+        turns, template = [message._asdict() for message in messages], self._template
+        try:
             text = self.tokenizer.apply_chat_template(
-                turns, chat_template=template, tokenize=False, add_generation_prompt=True
+                turns,
+                chat_template=template,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                **self.options,
             )
         except Exception as error:  # a template raises whatever it likes
             raise InputError(f"{where}: the model's chat template refuses the messages: {error}") from error
-        if any(message.role == "system" and message.content.strip() not in text for message in messages):
-            raise InputError(f"{where}: the model's chat template drops the system prompt. Leave it out.")
-        return str(text) + (begun or "")
+        return str(text)
 
     def _starts(self, messages: Sequence[Message], text: str, where: str) -> list[int]:
-        """Where each one's content begins. Searching for it might find the same words in the template's own text."""
-        marked = [Message(role, f"{_MARK}{content}") for role, content in messages]
-        whole = self._rendered(self._completed(marked), where)
+        """Find where each spoken message begins. A search for it might find the template's own words."""
+        marked = [m if m.role == "system" else Message(m.role, _marked(m.content)) for m in messages]
+        whole, spoken = self._rendered(self._completed(marked), where), _spoken(messages)
         starts = [found.start() - count for count, found in enumerate(re.finditer(_MARK, whole))]
-        is_kept = len(starts) == len(messages) and whole.replace(_MARK, "") == text
-        if not (is_kept and all(text.startswith(m.content, start) for m, start in zip(messages, starts, strict=True))):
+        is_kept = len(starts) == len(spoken) and whole.replace(_MARK, "") == text
+        if not (is_kept and all(text.startswith(m.content.strip(), at) for m, at in zip(spoken, starts, strict=True))):
             raise InputError(f"{where}: the chat template rewrites the messages, so their labels cannot be placed.")
-        return starts
+        return [at - _indent(message.content) for message, at in zip(spoken, starts, strict=True)]
 
 
 def _spoken(messages: Sequence[Message]) -> list[Message]:
     return [message for message in messages if message.role != "system"]
+
+
+def _indent(content: str) -> int:
+    return len(content) - len(content.lstrip())
+
+
+def _marked(content: str) -> str:
+    """Put the mark after any white space, which the template may trim."""
+    return f"{content[: _indent(content)]}{_MARK}{content.lstrip()}"

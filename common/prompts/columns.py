@@ -8,6 +8,7 @@ from ..files.tables import Columns, column_name, listed
 
 AS_IDS = {"answer": "correct_idx", "wrong_answer": "incorrect_idx"}  # the columns for answers that are token ids
 _NAMES = ("clean", "corrupt", *AS_IDS, *AS_IDS.values(), "label", "template", "joined")
+_NESTED = ("positions", "variables", "word_idxs", "seq_labels")
 _SYNONYMS = {"corrupted": "corrupt", "answers": "answer", "wrong_answers": "wrong_answer"}
 _ALIASES = {
     "clean_prefix": "clean",
@@ -40,7 +41,7 @@ def columns_of(entries: Iterable[str], every: bool) -> Columns:
 
 def is_read(name: str) -> bool:
     """Whether a column of this name plays a part in a pair."""
-    return name in (*_NAMES, "positions", "variables", "word_idxs") or name.startswith(("position:", "variable:"))
+    return name in (*_NAMES, *_NESTED) or name.startswith(("position:", "variable:"))
 
 
 def proposal(found: Collection[str]) -> str:

@@ -1,14 +1,14 @@
 """Users' prompt pairs, from a table or JSON."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..files.documents import field_name
-from ..files.tables import Columns, Row, listed, read_rows
-from .cells import alternatives, texts, whole_number
+from ..files.tables import Columns, Row, is_json, listed, read_rows
+from .cells import alternatives, texts, whole_number, without_stray_spaces
 from .columns import AS_IDS, columns_of, proposal
 from .messages import conversations_in, text_of
 from .pairs import END, Answers, Character, Pair, Score, label_name
@@ -29,23 +29,51 @@ def read_pairs(
 ) -> list[Pair]:
     """The score decides which answers are needed. Without `every_column`, the file may lack some of `columns`."""
     wanted = columns_of(columns, every_column)
-    return pairs_of(read_rows(path, wanted, encoding), wanted, score, from_label)
+    return pairs_of(read_rows(path, wanted, encoding), wanted, score, from_label, is_table=not is_json(path))
 
 
-def pairs_of(rows: Sequence[Row], wanted: Columns, score: Score, from_label: FromLabel | None) -> list[Pair]:
+def pairs_of(
+    rows: Sequence[Row], wanted: Columns, score: Score, from_label: FromLabel | None, is_table: bool = False
+) -> list[Pair]:
     found = dict.fromkeys(name for _, row in rows for name in row)
     ids = {name for name, other in AS_IDS.items() if other in found and (other in wanted.renamed or name not in found)}
-    return [_pair(where, row, _answers(row, where, ids, score, from_label)) for where, row in rows]
+    if _has_years_as_ids(rows, found) and (from_label or AS_IDS["answer"] not in wanted.renamed):
+        return [_pair(where, row, _answers_for_year(row, where, score, from_label), is_table) for where, row in rows]
+    return [_pair(where, row, _answers(row, where, ids, score, from_label), is_table) for where, row in rows]
 
 
-def _pair(where: str, row: dict[str, Any], answers: Answers) -> Pair:
-    if messages := conversations_in(row, where):
+def _has_years_as_ids(rows: Sequence[Row], found: Collection[str]) -> bool:
+    """MIB's file for greater-than has the last digits of the prompt's year where its other files have a token's id."""
+
+    def is_year(row: dict[str, Any]) -> bool:
+        year = whole_number(str(row.get(AS_IDS["answer"])))
+        return year is not None and bool(re.search(rf"\b\d\d{year:02}\b.*\b\d\d\s*\Z", str(row.get("clean"))))
+
+    has_answers = any(name in found for name in (*AS_IDS, AS_IDS["wrong_answer"]))
+    return not has_answers and sum(is_year(row) for _, row in rows) > len(rows) / 2  # a faulty row is named later
+
+
+def _answers_for_year(row: dict[str, Any], where: str, score: Score, from_label: FromLabel | None) -> Answers:
+    if from_label and (answers := from_label(str(row.get(AS_IDS["answer"])).strip())):
+        return answers
+    if score == Score.KL:
+        return (), ()
+    raise InputError(
+        f"{where}: in this file correct_idx holds the prompt's year and no token id. Give --tasks greater_than, and in "
+        "each row a year below 99."
+    )
+
+
+def _pair(where: str, row: dict[str, Any], answers: Answers, is_table: bool) -> Pair:
+    if messages := conversations_in(row, where, is_table):
         prompts = list(map(text_of, messages))
     else:
-        prompts = [text.lstrip(" ") for name in ("clean", "corrupt") for text in texts(row.get(name), name, where)]
+        prompts = [text for name in ("clean", "corrupt") for text in texts(row.get(name), name, where)]
     if len(prompts) > 2:
         raise InputError(f"{where}: clean and corrupt must each be one text, not a list.")
     clean, twin = prompts
+    if is_table and not messages:
+        clean, twin = without_stray_spaces(clean, twin), without_stray_spaces(twin, clean)
     if row.get("word_idxs"):
         row["positions"] = row["word_idxs"]
     joined = str(row.get("joined")).strip().casefold()
@@ -63,7 +91,19 @@ def _pair(where: str, row: dict[str, Any], answers: Answers) -> Pair:
         where=where,
         cells=row,
         messages=messages,
+        n_tokens=_tokens_counted(row),
     )
+
+
+def _tokens_counted(row: dict[str, Any]) -> int | None:
+    """auto-circuit's `word_idxs` count one tokenizer's tokens, and `seq_labels` or the index of `end` say how many."""
+    numbers = {label_name(k): whole_number(str(v)) for k, v in (row.get("word_idxs") or {}).items()}
+    last, labels = numbers.pop(END, None), row.get("seq_labels")
+    if all(number is None for number in numbers.values()):
+        return None
+    if isinstance(labels, list) and labels:
+        return len(labels)
+    return last + 1 if last is not None and last >= 0 else None
 
 
 def _answers(row: dict[str, Any], where: str, ids: set[str], score: Score, from_label: FromLabel | None) -> Answers:

@@ -8,13 +8,14 @@ from typing import Any
 
 from ..errors import InputError
 from ..files.documents import field_name
+from .cells import without_stray_spaces
 from .pairs import Conversation, Message
 
 _AS_TEXT = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content)\1\s*:""", re.IGNORECASE)
 _ROLES = ("system", "user", "assistant")
 
 
-def conversations_in(row: dict[str, Any], where: str) -> tuple[Conversation, Conversation] | None:
+def conversations_in(row: dict[str, Any], where: str, is_table: bool) -> tuple[Conversation, Conversation] | None:
     """The prompt's and the twin's. A twin that is a text stands for the user's last message."""
     clean, twin = (_conversation(row.get(name), where) for name in ("clean", "corrupt"))
     if clean is None:
@@ -25,7 +26,8 @@ def conversations_in(row: dict[str, Any], where: str) -> tuple[Conversation, Con
         if not (isinstance(text := row.get("corrupt"), str) and text.strip()):
             raise InputError(f"{where}: corrupt must be messages, or the text of the user's last message.")
         last = max(index for index, message in enumerate(clean) if message.role == "user")
-        twin = (*clean[:last], Message("user", text.strip()), *clean[last + 1 :])
+        text = without_stray_spaces(text, clean[last].content) if is_table else text
+        twin = (*clean[:last], Message("user", text), *clean[last + 1 :])
     return clean, twin
 
 
@@ -48,9 +50,7 @@ def _conversation(cell: Any, where: str) -> Conversation | None:
         role, content = field_name(str(parts.get("role"))), parts.get("content")
         if role not in _ROLES or not isinstance(content, str):
             raise InputError(f"{where}: each message needs a role ({', '.join(_ROLES)}) and a text as its content.")
-        messages.append(Message(role, content.strip()))
-    if messages[-1].role == "assistant":  # the start of the answer, where even a line break is meant
-        messages[-1] = Message("assistant", str(content).rstrip(" "))
-    if not any(message.role == "user" and message.content for message in messages):
+        messages.append(Message(role, content))
+    if not any(message.role == "user" and message.content.strip() for message in messages):
         raise InputError(f"{where}: no message is the user's. Add one.")
     return tuple(messages)

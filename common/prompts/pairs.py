@@ -64,6 +64,7 @@ class Pair:
     where: str = ""  # for messages
     cells: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)  # the user's row, as given
     messages: tuple[Conversation, Conversation] | None = None  # the prompt's and the twin's, if they are several turns
+    n_tokens: int | None = None  # of the prompt, by the tokenizer with which the positions were counted
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ..errors import InputError
 from .encoding import Encoder, ForeignToken, UnequalTwin
 from .pairs import Example, Pair
+from .spacing import leading_spaces, trailing_spaces
 
 _SHOWN = 3
 _UNSEEN = re.compile("[\x00-\x08\x0e-\x1f\u00a0\u2007\u200b\u202f\u2060\ufeff]")
@@ -36,6 +37,17 @@ def encode_rows(
         notify(
             f"{len(odd)} rows hold a no-break space or an invisible character, which changes their tokens "
             f"({odd[0][0].where}: U+{ord(odd[0][1]):04X}). Remove it unless you mean it."
+        )
+    if spaced := [pair for pair in pairs if 1 in (leading_spaces(str(pair.clean)), leading_spaces(str(pair.twin)))]:
+        notify(
+            f"{len(spaced)} rows have a text that begins with a space, which changes its first token "
+            f"({spaced[0].where}). Remove it unless you mean it."
+        )
+    endings = (encoder.decode(example.clean.tokens[-4:]) for example in examples if not example.answers)
+    if unanswered := sum(trailing_spaces(text) == 1 for text in endings):
+        notify(
+            f"{unanswered} prompts have no answer and end in a space, so the token after that space is scored. "
+            "If the space belongs to the next word, remove it or add the column answer."
         )
     if repeated := len(examples) - len({(e.clean.tokens, e.twin.tokens, e.answers) for e in examples}):
         notify(f"{repeated} rows repeat an earlier one, which makes the intervals too narrow.")

@@ -1,0 +1,39 @@
+"""The entries of --chat-option, which set a chat template's own variables."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from ..errors import InputError
+
+_TRUTH = {"true": True, "yes": True, "false": False, "no": False}  # as text, each would be true to a template
+
+
+def chat_options(entries: Iterable[str]) -> dict[str, Any]:
+    """Read each NAME=VALUE. A value is a truth value, JSON, or else text."""
+    options: dict[str, Any] = {}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        if not (equals and (name := name.strip()).isidentifier()):
+            raise InputError(f"--chat-option has '{entry}'. Write it as NAME=VALUE, as in enable_thinking=false.")
+        if name in options:
+            raise InputError(f"--chat-option sets {name} twice. Give it once.")
+        options[name] = _value(value)
+    return options
+
+
+def as_entry(name: str, value: Any) -> str:
+    """Write one item of a dictionary as the flag takes it."""
+    try:
+        return f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+    except (TypeError, ValueError) as error:
+        raise InputError(f"chat_option: a result cannot store {name}. Give text, numbers or lists.") from error
+
+
+def _value(text: str) -> Any:
+    if (word := text.strip().casefold()) in _TRUTH:
+        return _TRUTH[word]
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
