@@ -90,7 +90,8 @@ class InteractiveExperiment(Experiment):
         report.provenance.seconds = Seconds(
             load=round(self._load_seconds, 2), compute=round(perf_counter() - started, 2)
         )
-        texts = [row_of(example, self.prompts.encoder) for example in self.examples]
+        as_given = sorted(self.rows, key=self.prompts.number)
+        texts = [row_of(self.prompts.examples[row], self.prompts.encoder) for row in as_given]
         prompts = {name: [str(row[name]) for row in texts] for name in ("clean", "corrupt")}
         return Result(report.model_dump(mode="json"), arrays, prompts)
 

@@ -75,9 +75,9 @@ def _carried_by_few(experiment: Experiment) -> Iterator[str]:
         return
     for name, values in samples.items():
         if rows := _outliers(values):
-            examples, decode = experiment.examples, experiment.prompts.decode
+            examples, numbers, decode = experiment.examples, experiment.numbers, experiment.prompts.decode
             named = (
-                f"number {row + 1}, ending {decode(examples[row].clean.tokens[-6:])!r} ({values[row]:.3g})"
+                f"number {numbers[row]}, ending {decode(examples[row].clean.tokens[-6:])!r} ({values[row]:.3g})"
                 for row in rows[:_NAMED]
             )
             yield (

@@ -1,4 +1,4 @@
-"""The numbers behind a result, one for each prompt."""
+"""The numbers behind a result, one for each prompt and in the order in which the prompts were given."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,16 +19,15 @@ def per_prompt(experiment: Experiment, quantities: Quantities | None) -> dict[st
 
     A table's column has one of its own rows in each column of the array. A prompt that the metric left out has NaN.
     """
-    arrays = {"clean_score": experiment.clean.score.values.copy(), "twin_score": experiment.twin.score.values.copy()}
-    if quantities is None:
-        return arrays
-    for key in quantities.layout:
-        quantity = quantities.by_key[key]
+    arrays = {"clean_score": experiment.clean.score.values, "twin_score": experiment.twin.score.values}
+    shown = {key: quantities.by_key[key] for key in quantities.layout} if quantities else {}
+    for key, quantity in shown.items():
         members = list(quantity.values()) if isinstance(quantity, Mapping) else [quantity]
         terms = [found for member in members if (found := _terms(member, experiment)) is not None]
         if members and len(terms) == len(members):
             arrays.setdefault(key, np.stack(terms, axis=1) if isinstance(quantity, Mapping) else terms[0])
-    return arrays
+    as_given = np.argsort(experiment.numbers)
+    return {key: values[as_given] for key, values in arrays.items()}
 
 
 def _terms(quantity: Any, experiment: Experiment) -> Array | None:

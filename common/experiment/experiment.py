@@ -91,6 +91,11 @@ class Experiment:
     def examples(self) -> list[Example]:
         return self.selection.examples
 
+    @property
+    def numbers(self) -> list[int]:
+        """For each of `examples`, the number by which the user knows it. Sort by these whatever is shown by prompt."""
+        return list(map(self.prompts.number, self.rows))
+
     def missing_labels(self, labels: Iterable[str]) -> list[str]:
         return sorted({label for label in labels for e in self.examples if e.clean.position(label) is None})
 
@@ -252,7 +257,7 @@ class Experiment:
         return replace(self, only_rows=tuple(rows))
 
     def first(self, count: int | None) -> Self:
-        """On at most so many prompts, and as few of any others that a metric turns to."""
+        """On at most so many prompts, and as few of any others that a metric turns to. They are in a seeded order."""
         return replace(self, only_rows=self.rows[:count], max_prompts=count)
 
     def halves(self) -> tuple[Self, Self]:

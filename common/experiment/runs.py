@@ -40,7 +40,7 @@ class Selection(Population):
     @cached_property
     def weights(self) -> Array:
         # Other prompts get other draws, so that statistics which combine them treat them as independent.
-        name = self.engine.prompts.name
+        name = self.engine.prompts.digest or self.engine.prompts.name
         return bootstrap_weights(len(self.rows), [self._seed, zlib.crc32(name.encode()), self.rows[0]], self.templates)
 
     @property

@@ -11,6 +11,7 @@ from ..circuits.levels import EDGES, level_for
 from ..errors import InputError
 from ..models.hub import canonical_name
 from ..prompts.encoding import Encoder
+from ..prompts.order import content_of, digest_of, examples_in_seeded_order
 from ..prompts.prompts import Prompts
 from ..prompts.rows import encode_rows
 from ..prompts.scores import OwnScore
@@ -125,7 +126,9 @@ def _prompts(
     examples = encode_rows(spec.pairs, encoder, settings.skip_unequal, caveats.append)
     for caveat in caveats:
         reporter.notice(caveat)
-    return Prompts(spec.name, examples, score, encoder, tuple(caveats), len(spec.pairs) - len(examples)), None
+    drawn, n_skipped = examples_in_seeded_order(examples, settings.seed), len(spec.pairs) - len(examples)
+    digest = digest_of(*map(content_of, drawn))
+    return Prompts(spec.name, drawn, score, encoder, tuple(caveats), n_skipped, examples, digest), None
 
 
 def _experiment(engine: "Engine", spec: PromptSpec, sampler: Sampler | None, settings: Settings) -> Experiment:

@@ -15,6 +15,7 @@ from ..memo import remembered
 from ..probes.files import read_stimuli
 from ..probes.items import Item, Phrase
 from ..probes.stimuli import built_in
+from ..prompts.order import in_seeded_order
 from ..prompts.pairs import Pair, Score
 from ..settings import Settings
 from ..stats.arithmetic import Array
@@ -80,7 +81,8 @@ def _phrases(items: Sequence[Item]) -> list[Phrase]:
 @remembered
 def _stimuli(engine: "Engine", name: str, settings: Settings) -> tuple[Sequence[Item], "Engine"]:
     """The probe's items, and an engine on their phrases."""
-    items = (read_stimuli(settings.stimuli, settings.encoding).get(name) or built_in(name))[: settings.n_prompts]
+    given = read_stimuli(settings.stimuli, settings.encoding).get(name) or ()
+    items = in_seeded_order(given[: settings.n_prompts], settings.seed) or built_in(name)[: settings.n_prompts]
     pairs = (
         Pair(context, context, (text,), (), joined=not text.startswith(" "), where=f"The stimulus '{context}{text}'")
         for context, text in _phrases(items)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from .encoding import Encoder
+from .order import digest_of
 from .pairs import Example, Score
 from .scores import Scoring
 
@@ -20,6 +22,8 @@ class Prompts:
     encoder: Encoder
     caveats: tuple[str, ...] = ()  # what every result on them must say
     n_skipped: int = 0  # rows of the user's that were left out
+    as_given: Sequence[Example] = ()  # a user's rows in their own order, where `examples` are in a seeded one
+    digest: str | None = None  # of a user's rows. It seeds their bootstrap, so that the file's name plays no part
 
     @property
     def rows(self) -> Rows:
@@ -32,7 +36,16 @@ class Prompts:
 
     def others(self, name: str, examples: Sequence[Example], score: Score | None = None) -> "Prompts":
         """Other prompts for the same tokenizer, by default with the same score."""
-        return Prompts(name, examples, score or self.score, self.encoder)
+        digest = self.digest and digest_of(self.digest, name.removeprefix(self.name))
+        return Prompts(name, examples, score or self.score, self.encoder, digest=digest)
+
+    def number(self, row: int) -> int:
+        """The number by which the user knows this prompt, counted from 1."""
+        return self._numbers.get(id(self.examples[row]), row + 1)
+
+    @cached_property
+    def _numbers(self) -> dict[int, int]:
+        return {id(example): number for number, example in enumerate(self.as_given, 1)}
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.encoder.decode(tokens)

@@ -49,7 +49,7 @@ def measure(experiment: Experiment) -> Measurement:
     sizes = {name: int(where.sum()) for name, where in members.items()}
     tables = [
         Table("stratum", effect=strata, gap=gaps, prompts=sizes),
-        Table("prompt", effect=lambda: dict(enumerate(effect.terms.tolist(), 1))),
+        Table("prompt", effect=lambda: dict(sorted(zip(experiment.numbers, effect.terms.tolist(), strict=True)))),
     ]
     return Measurement(effect, tables=tables, reading=reading)
 

@@ -40,7 +40,7 @@ def measure(experiment: Experiment) -> Measurement:
     def worst() -> dict[str, int]:
         rows = np.argsort((alone - clean).terms, kind="stable")[:WORST]
         texts = (row_of(experiment.examples[row], experiment.prompts.encoder)["clean"] for row in rows)
-        return {f"{row + 1}: {text}": row for row, text in zip(rows, texts, strict=True)}
+        return {f"{experiment.numbers[row]}: {text}": row for row, text in zip(rows, texts, strict=True)}
 
     return Measurement(
         kept,

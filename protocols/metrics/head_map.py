@@ -1,6 +1,6 @@
 """Every head's own effect
 
-Each head of the model in turn takes the twin's output, at all positions and on the first 16 prompts. The value is the
+Each head of the model in turn takes the twin's output, at all positions and on 16 drawn prompts. The value is the
 share of the heads' absolute effects that lies inside the circuit. A head outside it is missing if it moves the score by
 at least 0.05 of the gap, beyond doubt. A head inside it is inert if it moves the score by under 0.01 per prompt.
 
