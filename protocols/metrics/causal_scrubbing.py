@@ -7,8 +7,8 @@ any heads that write the answer would pass. So the value is the lower of that ru
 roles, which no other role feeds, and lets the rest compute from them.
 
 A role that does little, or whose output a later role replaces, would pass with any variable. So each role is also
-scrubbed alone, once for each of its variables, with a donor that agrees on the others and on the template but not on
-that one. The variable holds if the score then strays clearly further. If none holds, the metric does not pass.
+scrubbed alone in the whole model, with a donor that agrees on its variables and with one that need not agree on one of
+them. That variable holds if the score strays clearly further with the second. If none holds, the metric does not pass.
 
 Establishes: that the declared variables are enough for the roles' outputs, and that those which hold are carried there.
 
@@ -24,50 +24,41 @@ import numpy as np
 
 from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Null, Table, above, across, main, metric
 from circuit_assay.common.circuits.circuit import Role
-from circuit_assay.common.experiment.runs import Run
 from circuit_assay.common.stats.effects import Effect
 from circuit_assay.common.stats.estimates import prepare
 
-ENOUGH = 0.5
 LEAST_NEED = 0.02  # of the effect
 
 
-@metric("causal_scrubbing", "A01.3", passes=above(ENOUGH), null=Null(prompts=24))
+@metric("causal_scrubbing", "A01.3", passes=above(0.5), null=Null(prompts=24))
 def measure(experiment: Experiment) -> Measurement:
     declared = [role for role in experiment.roles if role.variables and experiment.role_sites(role)]
     if not declared:
         raise NotApplicable("No role says what it carries. Add `variable:` to the roles in the circuit's file.")
     anyone = experiment.random_donor()
 
-    def scrubbed(donors: dict[Role, Collection[str]]) -> Run:
-        """Each of these roles takes its outputs from a prompt that agrees on the given variables."""
+    def kept(scrubbed: list[Role]) -> Effect:
         run = experiment.alone(experiment.sites(), anyone)
-        for role, variables in donors.items():
-            run = run.patch(experiment.role_sites(role), experiment.random_donor(variables))
-        return run
+        for role in scrubbed:
+            run = run.patch(experiment.role_sites(role), experiment.random_donor(role.variables))
+        return experiment.faithfulness(run, anyone)
 
-    def kept(roles: list[Role]) -> Effect:
-        return experiment.faithfulness(scrubbed({role: role.variables for role in roles}), anyone)
-
-    def need(role: Role, variable: str) -> Estimate:
-        """How much further the score strays on a typical prompt if the role's donor need not agree on the variable."""
-        donors = set(role.variables) - {variable}, role.variables
-        without, agreeing = ((scrubbed({role: variables}) - scrubbed({})).mean_absolute for variables in donors)
-        return (without - agreeing) / abs(experiment.universe_effect(anyone))
+    def strays(role: Role, agreeing_on: Collection[str]) -> Estimate:
+        scrubbed = experiment.clean.patch(experiment.role_sites(role), experiment.random_donor(agreeing_on))
+        return (scrubbed - experiment.clean).share_of(experiment.universe_effect(anyone)).mean_absolute
 
     @cache
     def needs() -> dict[str, Estimate]:
-        found = {f"{name} in {role.name}": need(role, name) for role in declared for name in role.variables}
-        prepare([*found.values(), *(kept([role]) for role in declared)])
+        found = {
+            f"{name} in {role.name}": strays(role, set(role.variables) - {name}) - strays(role, role.variables)
+            for role in declared
+            for name in role.variables
+        }
+        prepare(found.values())
         return found
 
     def holds() -> dict[str, bool]:
-        # A role that cannot do with its declared variables may still need them, and the claim is that it can.
-        enough = [kept([role]).point > ENOUGH for role in declared for _ in role.variables]
-        return {
-            name: bool(suffices and size.point >= LEAST_NEED and size.differs_from_zero)
-            for (name, size), suffices in zip(needs().items(), enough, strict=True)
-        }
+        return {name: float(need) >= LEAST_NEED and need.differs_from_zero for name, need in needs().items()}
 
     fed = {pathway.receiver for pathway in experiment.circuit.pathways if pathway.sender != pathway.receiver}
     runs = {"all roles": kept(declared), "first roles": kept([role for role in declared if role.name not in fed])}
