@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 import planted
 from circuit_assay import Fill
 from circuit_assay.common.errors import InputError
-from circuit_assay.common.methods.probes import Probe
+from circuit_assay.common.methods.probes import Probe, _stimuli
 from circuit_assay.common.probes.files import read_stimuli
 from circuit_assay.common.probes.items import PROBES, by_context, by_continuation
 from circuit_assay.common.probes.stimuli import built_in
@@ -131,3 +131,10 @@ def test_an_effect_is_the_planted_share_of_the_full_one(measure, cue_items, prob
 
 def test_a_probe_that_the_model_fails_is_not_applicable(measure):
     assert "full model shows no effect" in measure("animacy", planted.shares, "L0H0").reason
+
+
+def test_a_space_that_is_a_token_of_its_own_counts_in_a_phrase(tiny_model, tmp_path):
+    path = blimp(tmp_path / "b.jsonl", [{"sentence_good": "Mary gave 5", "sentence_bad": "Mary gave John"}])
+    subject = experiment(tiny_model("gpt2"), MIXED, "L0H0", stimuli=(path,))
+    _, engine = _stimuli(subject.engine, "binding_theory", subject.settings)
+    assert [engine.prompts.decode(example.answers[0]) for example in engine.examples] == [" 5", " John"]

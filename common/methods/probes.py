@@ -88,7 +88,7 @@ def _stimuli(engine: "Engine", name: str, settings: Settings) -> tuple[Sequence[
         for context, text in _phrases(items)
     )
     prompts = engine.prompts
-    return items, engine.on(prompts.others(name, list(map(prompts.encoder.plain.encode, pairs)), Score.LOGPROB))
+    return items, engine.on(prompts.others(name, list(map(prompts.encoder.encode_phrase, pairs)), Score.LOGPROB))
 
 
 def effect_of(probe: Probe, what: str) -> Measurement:

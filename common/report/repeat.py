@@ -46,5 +46,7 @@ def _flags(config: dict[str, Any]) -> Iterator[str]:
             continue
         if isinstance(value, bool):
             yield flag if value else f"--no-{name}"
+        elif name == "chat_option":  # a value may hold commas
+            yield from (f"{flag}={entry}" for entry in value)
         else:
             yield f"{flag}={','.join(value) if isinstance(value, list | tuple) else value}"
