@@ -1,6 +1,7 @@
 """`diagnose`, `completeness` and the hypothesis tests, on planted models."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy.stats import binomtest
 import planted
 import relay
 from circuit_assay.common.circuits.files import find_circuit
+from circuit_assay.common.diagnosis.parts import parts_of
 from circuit_assay.common.diagnosis.trials import alone, switches
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.stats.hypotheses import equivalence_p, independence_p, quantile_p
@@ -173,3 +175,37 @@ def test_a_repair_never_overwrites_the_claim(cli, on_chain, saved):
     claim = saved("claim.yaml", "heads: [L0H0]")
     status, _, said = cli("run", "diagnose", *on_chain, "--circuit", claim, "--repair", claim)
     assert (status, claim.read_text()) == (2, "heads: [L0H0]") and "would overwrite" in said
+
+
+def test_the_numbers_come_from_prompts_that_chose_nothing(plant):
+    """L1H1 matters only against the twin `maybe`. One such twin either keeps it from being idle, or lowers F."""
+
+    def rare():
+        model = planted.Planted(tokens={"maybe": {"rare": -1}}).head(0, 0, "cue", "out", at=planted.CUE)
+        return model.head(1, 1, "rare", "out", at=planted.CUE)
+
+    def diagnosed(part):
+        odd = part.prompts.decode(part.examples[0].clean.tokens)
+        pairs = [replace(p, twin=f"maybe{p.twin[3:]}") if odd.endswith(p.clean) else p for p in planted.pairs()]
+        found = result_of("diagnose", experiment(plant(rare), pairs, "L0H0,L1H1"))
+        return list(found.quantities["idle"]), found.value
+
+    parts = parts_of(experiment(plant(rare), planted.pairs(), "L0H0,L1H1"))
+    # Seven prompts have a gap of 4 and one has 8, of which L0H0 carries 4.
+    assert list(map(diagnosed, parts)) == [([], near(1)), ([], near(1)), (["L1H1"], near(32 / 36))]
+
+
+def test_a_task_gives_new_prompts_to_choose_on(on_relay, tmp_path):
+    subject = on_relay(without(relay.true_circuit(), "relay"), repair=str(tmp_path / "m.yaml"))
+    found = result_of("diagnose", subject)
+    mended = find_circuit(str(tmp_path / "m.yaml"))
+    again = result_of("faithfulness", on_relay(mended))
+    assert (len(mended.found_on), found.n_prompts, again.n_prompts, again.value) == (50, 50, 50, near(found.value))
+
+
+def test_an_added_edge_is_tried_where_its_sender_acts(measure):
+    """L0H0 is said to act at the cue, and only its output at the last token is read."""
+    roles = {"a": {"heads": "L0H0", "position": "cue"}, "b": ["L1H0", "L2H0"]}
+    claim = {"level": "edges", "roles": roles, "edges": [CHAIN_EDGES[0], *CHAIN_EDGES[2:]]}
+    found = measure("diagnose", planted.chain, claim)
+    assert CHAIN_EDGES[1] not in found.quantities["missing"] and found.value == near(0)

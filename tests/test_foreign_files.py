@@ -1,6 +1,7 @@
 """Other tools' circuits and prompts."""
 
 import json
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -70,7 +71,18 @@ def test_the_exported_ioi_graph_has_eap_igs_edges_and_reads_back():
     document, graph = to_eap_ig(published("ioi"), Graph(12, 12), 768, {}), Graph(12, 12)
     assert len(document["edges"]) == 32491  # the size of GPT-2's graph in Hanna et al. 2024
     assert document["edges"]["a8.h6->a9.h9<q>"]["in_graph"] and not document["edges"]["a8.h6->a9.h9<k>"]["in_graph"]
-    assert list(foreign_circuit(document, "", "", None).edges) == published("ioi").claimed_edges(graph)
+    marks_alone = {key: document[key] for key in ("cfg", "nodes", "edges")}  # as EAP-IG writes it again
+    assert list(foreign_circuit(marks_alone, "", "", None).edges) == published("ioi").claimed_edges(graph)
+    assert foreign_circuit(document, "", "ioi") == replace(published("ioi"), shape=(12, 12))
+
+
+def test_edited_marks_win_over_the_claim_that_we_wrote_beside_them():
+    claim = from_document({"roles": {"a": {"heads": "L0H0", "position": "end"}}, "found_on": ["ab"]}, "", "")
+    document = to_eap_ig(claim, Graph(2, 2), 8, {})
+    document["edges"]["a1.h1->logits"]["in_graph"] = True
+    circuit = foreign_circuit(document, "g.json", "g")
+    assert (list(map(str, circuit.heads)), circuit.found_on) == (["L0H0", "L1H1"], ("ab",))
+    assert "were edited" in circuit.caveats[0]
 
 
 @given(st.integers(1, 5), st.integers(1, 5), st.booleans())
@@ -149,7 +161,7 @@ def test_scores_level_and_free_edges_survive_both_exports(cli, on_chain, saved, 
     for file, out in pairwise(files):
         assert cli("export", *on_chain[:2], "--circuit", file, "--out", out)[0] == 0
     again = to_document(find_circuit(str(files[-1])), all_scores=True)
-    assert {key: again[key] for key in document} == document | {"edges": ["embed->L0H0.v", *document["edges"]]}
+    assert {key: again[key] for key in document} == document
     # What EAP-IG's Graph.from_json reads, and what its pruning needs.
     graph = json.loads((tmp_path / "graph.json").read_text())
     assert graph["cfg"].keys() == {"n_layers", "n_heads", "parallel_attn_mlp", "d_model"}
@@ -160,7 +172,102 @@ def test_scores_level_and_free_edges_survive_both_exports(cli, on_chain, saved, 
     ]
 
 
-def test_a_graph_of_single_dimensions_is_refused(saved):
-    graph = {"cfg": {"n_layers": 1, "n_heads": 1}, "nodes": {"m0": {"in_graph": True, "neurons": [True, False]}}}
+@pytest.mark.parametrize(
+    "masked",
+    [
+        {"nodes": {"m0": {"in_graph": True, "neurons": [True, False]}}},
+        {"nodes": {"m0": True}, "neurons": {"m0": [True, False]}},
+        {"nodes": {"m0": True, "input": {"in_graph": True, "neurons": [True, False]}}},
+    ],
+)
+def test_a_graph_of_single_dimensions_is_refused(saved, masked):
     with pytest.raises(InputError, match="single dimensions"):
-        find_circuit(str(saved("g.json", json.dumps(graph))))
+        find_circuit(str(saved("g.json", json.dumps({"cfg": CFG, **masked}))))
+
+
+def unmarked(node_entries, edge_score=0.0):
+    """As MIB's attribution leaves a graph: nothing is marked, and every edge has a score."""
+    document = to_eap_ig(from_document(["L0H0"], "", ""), Graph(2, 2), 8, {})
+    return {
+        "cfg": CFG,
+        "nodes": {name: {"in_graph": False, **node_entries.get(name, {})} for name in document["nodes"]},
+        "edges": {name: {"score": edge_score, "in_graph": False} for name in document["edges"]},
+    }
+
+
+NAN = float("nan")
+NODE_SCORES = {"input": 9, "a0.h0": 0.1, "a0.h1": NAN, "m0": 1, "a1.h0": -0.1, "a1.h1": -3, "m1": 2}
+
+
+@pytest.mark.parametrize(
+    "entry", [lambda score: {"score": score}, lambda score: {"neurons": [False] * 2, "neurons_scores": [score + 5, -5]}]
+)
+def test_the_scores_of_nodes_are_used_where_the_edges_have_none(saved, entry):
+    file = str(saved("g.json", json.dumps(unmarked({name: entry(score) for name, score in NODE_SCORES.items()}))))
+    circuit = find_circuit(file, 2)
+    assert (circuit.level, list(map(str, circuit.nodes)), circuit.edges) == ("nodes", ["L1H1", "MLP1"], ())
+    said = " ".join(circuit.caveats)
+    assert ("takes nodes" in said, "NaN, as that of a0.h1" in said, "cuts through" in said) == (True, True, False)
+    assert "only 5 nodes" in find_circuit(file, 200).caveats[-1]
+
+
+def test_a_cut_through_ties_is_in_the_result(cli, on_chain, saved):
+    scores = dict.fromkeys(planted.CHAIN_EDGES, 2) | {"L0H1->logits": 1, "L0H2->logits": -1, "L0H3->logits": 1}
+    flags = "--circuit", saved("s.json", json.dumps(scores)), "--n-null", 0, "--json", "--top-edges"
+    cut, whole = (json.loads(cli("run", "faithfulness", *on_chain, *flags, n)[1])["results"][0] for n in (5, 4))
+    assert "cuts through 3 edges" in cut["warnings"][0] and "first 1 of" in cut["warnings"][0]
+    assert whole["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        unmarked({}, 0.5),
+        unmarked({"m0": {"score": 1}}),
+        dict.fromkeys(unmarked({})["edges"], 0.5),
+        {"scores": {"L0H0->logits": 1}},
+    ],
+)
+def test_scores_that_claim_nothing_ask_for_top_edges(saved, document):
+    file = str(saved("g.json", json.dumps(document)))
+    with pytest.raises(InputError, match="--top-edges N"):
+        find_circuit(file)
+    assert find_circuit(file, 1)
+
+
+def test_edge_prunings_list(saved):
+    edges = [["a0.h1", "m1"], ["a0.h1", "a1.h0.k"], ["m1", "resid_post"]]
+    ours = ["L0H1->L1H0.k", "L0H1->MLP1", "MLP1->logits"]
+    pruned = [["tok_embeds", "a0.h1.v"], ["pos_embeds", "a0.h0.q"], *edges]
+    circuit = find_circuit(str(saved("edges.json", json.dumps(pruned))))
+    assert (circuit.level, list(map(str, circuit.edges)), circuit.free) == ("edges", ["embed->L0H1.v", *ours], ())
+    assert list(map(str, find_circuit(str(saved("heads.json", "[[9, 9], [8, 6]]"))).heads)) == ["L8H6", "L9H9"]
+
+
+def test_edge_pruning_keeps_the_embeddings_edges_where_it_lists_none(cli, on_chain, saved):
+    file = saved("edges.json", json.dumps([["a0.h0", "a1.h0.v"], ["a1.h0", "a2.h0.v"], ["a2.h0", "resid_post"]]))
+    (found,) = json.loads(cli("run", "faithfulness", *on_chain, "--circuit", file, "--n-null", 0, "--json")[1])[
+        "results"
+    ]
+    assert (found["value"], found["quantities"]["n_units"], found["free"]) == (pytest.approx(1), 3, ["embed"])
+
+
+def test_a_graph_may_be_as_large_as_an_8b_models(saved):
+    assert find_circuit(str(saved("g.json", json.dumps(NEW).ljust(120 * 2**20)))).edges
+
+
+def test_edges_inside_graphviz_subgraphs(saved):
+    text = """digraph { label="{{{{{{"; // {{{{{{
+        subgraph cluster_0 { embed -> "a0.1_v"; { "a0.1" -> m1 } }
+        { edge [style=invis]; embed -> m0; m1 -> resid_post [style=solid] }
+        { node [shape=box]; m0 "a0.0" } -> resid_post }"""
+    found = list(map(str, find_circuit(str(saved("g.gv", text))).edges))
+    assert found == ["embed->L0H1.v", "L0H0->logits", "L0H1->MLP1", "MLP0->logits", "MLP1->logits"]
+
+
+@pytest.mark.parametrize(
+    "text", ["digraph " + "{" * 30 + "m0->m1" + "}" * 30, "digraph {{{{{" + "m0->m1;" * 50_000 + "}}}}}"], ids="ab"
+)
+def test_nested_graphviz_braces_are_refused_before_parsing(saved, text):
+    with pytest.raises(InputError, match="Flatten"):
+        find_circuit(str(saved("g.gv", text)))

@@ -91,6 +91,8 @@ class Circuit:
     scores: Scores = field(default=NO_SCORES, compare=False)
     dictionaries: Sources = ()
     errors: Literal["keep", "ablate"] | None = None  # whether the dictionaries' error terms are in the universe
+    found_on: tuple[str, ...] = ()  # digests of the prompts that chose its units, which cannot test it
+    caveats: tuple[str, ...] = field(default=(), compare=False)  # what every result must say of how its file was read
 
     @classmethod
     def of(cls, members: Iterable[Member], name: str = "heads") -> "Circuit":
@@ -123,7 +125,7 @@ class Circuit:
 
     @property
     def labels(self) -> set[str]:
-        return {site.at for role in self.roles for site in role.sites() if site.at}
+        return {site.at for role in self.roles for site in role.sites(role.members[:1]) if site.at}
 
     @property
     def has_roles(self) -> bool:
@@ -170,6 +172,10 @@ class Circuit:
     def everywhere(self) -> "Circuit":
         """The same claim, patched at all positions."""
         return replace(self, roles=tuple(replace(role, everywhere=True) for role in self.roles))
+
+    def as_declared(self) -> "Circuit":
+        """The same claim, patched where its roles say that they act."""
+        return replace(self, roles=tuple(replace(role, everywhere=False) for role in self.roles))
 
     def with_stand_ins(self, stand_ins: Mapping[Member, Member]) -> "Circuit":
         """Other heads or latents take over the roles, positions and pathways."""

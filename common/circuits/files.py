@@ -1,223 +1,53 @@
-"""Circuits from YAML, JSON, a flag or the published collection, and back to a document."""
+"""Circuits from a file, a flag or the published collection, and the text of a file that reads back the same."""
 
-import re
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import yaml
-from pydantic import BeforeValidator, FiniteFloat, PlainValidator
 
 from ..errors import InputError, unknown
-from ..files.documents import Names, Schema, as_list, field_name, parse_yaml, read_document, read_lines, validate
+from ..files.documents import MAX_YAML_BYTES, field_name, parse_yaml, read_document, read_lines
+from ..files.text import MEGABYTE, NotWritten, write_output
 from ..installation import ROOT
-from ..prompts.pairs import label_name
-from ..units.graph import QKV, Edge, Kind, parse_node
-from ..units.latents import Feature, Neuron, latent_named, parse_feature, parse_neuron
-from ..units.sites import Member
 from . import acdc
-from .circuit import OUTPUT, UNASSIGNED, Circuit, LevelName, Pathway, Role, nodes_of
-from .dictionaries import read_beside, sources_of
-from .foreign import edges_named, foreign_circuit, scores_of, units_named
+from .circuit import Circuit
+from .dictionaries import read_beside
+from .edge_pruning import edge_pruning_circuit
+from .foreign import foreign_circuit
+from .schema import check
+from .schema import from_document as from_document
+from .schema import to_document as to_document
+from .strongest import strongest
 
-SCHEMA_VERSION = 1
-
-
-def _any_member(name: str) -> Member:
-    return latent_named(name) or parse_node(name)
-
-
-def parse_members(text: str, parse: Callable[[str], Member] = _any_member) -> list[Member]:
-    """Names separated by commas, semicolons or spaces; (9, 9) and [9, 9] are pairs."""
-    text = re.sub(r"[(\[]\s*(\d+)\s*,\s*(\d+)\s*[)\]]", r"\1.\2", text)
-    text = re.sub(r"(?i)\b(mlp)\s+|(?<=\d)\s+(?=[hn]\d)", r"\1", re.sub(r"\s*/\s*", "/", text))
-    return [parse(name) for name in re.split(r"[,;\s\[\]'\"]+", text) if name]
+MAX_GRAPH_BYTES = 512 * MEGABYTE  # MIB's graph of an 8B model has 118 MB, and twice that with scores for dimensions
 
 
-def _members(value: Any, parse: Callable[[str], Member] = _any_member) -> list[Member]:
-    names = []
-    for item in as_list(value):
-        if isinstance(item, list) and len(item) == 2 and all(isinstance(part, str) for part in item):
-            item = ("/" if parse is parse_feature else ".").join(item)
-        if not isinstance(item, str):
-            raise InputError("a head is written L9H9, 9.9, a9.h9 or [9, 9]; a neuron L3N1842; a feature res8/1234.")
-        names.append(item)
-    return parse_members(",".join(names), parse)
+def _refuse_pickle(path: Path) -> Any:
+    raise InputError(f"{path} is a pickle, which could run code when read. Save the circuit as JSON or YAML.")
 
 
-def _mlps(value: Any) -> list[Member]:
-    return _members([f"MLP{item}" if isinstance(item, str) and item.isdecimal() else item for item in as_list(value)])
-
-
-def _inputs(value: Any) -> list[str]:
-    return re.findall(r"[^\s,]", "".join(item if isinstance(item, str) else "?" for item in as_list(value)).lower())
-
-
-class _Members(Schema):
-    heads: Annotated[list[Member], PlainValidator(lambda value: _members(value))] = []
-    mlps: Annotated[list[Member], PlainValidator(_mlps)] = []
-    neurons: Annotated[list[Member], PlainValidator(lambda value: _members(value, parse_neuron))] = []
-    features: Annotated[list[Member], PlainValidator(lambda value: _members(value, parse_feature))] = []
-
-    @property
-    def members(self) -> list[Member]:
-        return [*self.heads, *self.mlps, *self.neurons, *self.features]
-
-
-class _Role(_Members):
-    position: Names = []
-    attends_to: Names = []
-    variable: Names = []
-    copies: str | None = None
-    suppresses: str | None = None
-    proposed: bool = False
-
-
-class _Pathway(Schema):
-    sender: Names
-    receiver: Names
-    inputs: Annotated[list[Literal["q", "k", "v"]], BeforeValidator(_inputs)] = []
-
-
-def _role(value: Any) -> Any:
-    return value if isinstance(value, dict) else {"heads": value}
-
-
-def _choice(value: Any) -> Any:
-    name = field_name(value) if isinstance(value, str) else value
-    return None if name == "auto" else name
-
-
-class _CircuitFile(_Members):
-    schema_version: int = SCHEMA_VERSION
-    name: str | None = None
-    model: str | None = None
-    task: str | None = None
-    source: str | None = None
-    roles: dict[str, Annotated[_Role, BeforeValidator(_role)]] = {}
-    pathways: list[_Pathway] = []
-    edges: Names = []
-    level: Annotated[LevelName | None, BeforeValidator(_choice)] = None
-    free: Names = []
-    dictionaries: dict[str, str] = {}
-    errors: Annotated[Literal["keep", "ablate"] | None, BeforeValidator(_choice)] = None
-    scores: dict[str, FiniteFloat] = {}
-    stability: dict[str, FiniteFloat] = {}  # `discover` writes it for people
-
-
-def from_document(document: Any, where: str, name: str) -> Circuit:
-    if isinstance(document, dict) and str(document.get("schema_version") or SCHEMA_VERSION) != str(SCHEMA_VERSION):
-        raise InputError(f"{where} has a schema_version other than {SCHEMA_VERSION}. Upgrade circuit-assay.")
-    file = validate(_CircuitFile, _role(document), where)
-    roles = [
-        Role(
-            field_name(key),
-            (),
-            positions=tuple(label_name(label) for label in role.position if label_name(label) != "all"),
-            attends_to=tuple(map(label_name, role.attends_to)),
-            variables=tuple(map(field_name, role.variable)),
-            copies=role.copies and label_name(role.copies),
-            suppresses=role.suppresses and label_name(role.suppresses),
-            proposed=role.proposed,
-        ).listing(role.members)
-        for key, role in file.roles.items()
-    ]
-    edges = edges_named(file.edges, where)
-    listed = {role.name: role for role in roles}.get(UNASSIGNED, Role(UNASSIGNED, ()))
-    if loose := {*file.members, *nodes_of(edges)} - {member for role in roles for member in role.members}:
-        roles = [*(role for role in roles if role != listed), listed.listing([*listed.members, *loose])]
-    pathways = [
-        Pathway(field_name(sender), field_name(receiver), tuple(dict.fromkeys(pathway.inputs)) or QKV)
-        for pathway in file.pathways
-        for sender in pathway.sender
-        for receiver in pathway.receiver
-    ]
-    circuit = Circuit(file.name or name, tuple(roles), tuple(pathways), file.model, file.task, file.source, edges)
-    circuit = replace(
-        circuit,
-        level=file.level or ("edges" if edges and not (file.members or file.roles) else None),
-        free=units_named(file.free, where),
-        scores=scores_of(file.scores, where),
-        dictionaries=sources_of(file.dictionaries.items(), where),
-        errors=file.errors,
-    )
-    _check(circuit, where)
-    return circuit
-
-
-def _check(circuit: Circuit, where: str) -> None:
-    names = [role.name for role in circuit.roles]
-    if not circuit.members:
-        raise InputError(f"{where} names no head or MLP, neuron or feature. List at least one, as in L9H9.")
-    for role in circuit.roles:
-        if not role.members:
-            raise InputError(f"{where}: the role '{role.name}' is empty. Give it heads, mlps, neurons or features.")
-        if role.name == OUTPUT or names.count(role.name) > 1:
-            raise InputError(f"{where}: the role name '{role.name}' is taken. Rename the role.")
-    links = [str(pathway) for pathway in circuit.pathways]
-    for pathway in circuit.pathways:
-        for name, known in ((pathway.sender, names), (pathway.receiver, [*names, OUTPUT])):
-            if name not in known:
-                raise InputError(f"{where}, pathway {pathway}: {unknown('role', name, known)}")
-        if links.count(str(pathway)) > 1:
-            raise InputError(f"{where}: the pathway {pathway} appears twice. List its inputs in one entry.")
-        if pathway.receiver == OUTPUT:
-            continue
-        sender, receiver = circuit.role(pathway.sender), circuit.role(pathway.receiver)
-        # The order of latents is known only once their dictionaries are loaded.
-        if not (sender.latents or receiver.latents) and sender.nodes[0][:2] >= receiver.nodes[-1][:2]:
-            raise InputError(f"{where}: in the pathway {pathway} no sender comes before a receiver. Turn it round.")
-
-
-def to_document(circuit: Circuit, all_scores: bool = False) -> dict[str, Any]:
-    """What `from_document` reads back as the same circuit, with the scores of the claim or with all."""
-
-    def filled(**fields: Any) -> dict[str, Any]:
-        return {key: value for key, value in fields.items() if value}
-
-    roles = {
-        role.name: filled(
-            heads=list(map(str, role.heads)),
-            mlps=[str(node) for node in role.nodes if node.kind == Kind.MLP],
-            neurons=[str(latent) for latent in role.latents if isinstance(latent, Neuron)],
-            features=[str(latent) for latent in role.latents if isinstance(latent, Feature)],
-            position=list(role.positions),
-            attends_to=list(role.attends_to),
-            variable=list(role.variables),
-            copies=role.copies,
-            suppresses=role.suppresses,
-            proposed=role.proposed,
-        )
-        for role in circuit.roles
-    }
-    pathways = [{"sender": p.sender, "receiver": p.receiver, "inputs": list(p.inputs)} for p in circuit.pathways]
-    members = (
-        roles[UNASSIGNED] if circuit.roles == Circuit.of(circuit.members).roles and not pathways else {"roles": roles}
-    )
-    about = filled(name=circuit.name, model=circuit.model, task=circuit.task, source=circuit.source)
-    scores = circuit.scores if all_scores else circuit.scores.among([*circuit.members, *circuit.edges])
-    return {
-        "schema_version": SCHEMA_VERSION,
-        **about,
-        **filled(level=circuit.level, dictionaries=dict(circuit.dictionaries), errors=circuit.errors),
-        **filled(**members, pathways=pathways, edges=list(map(str, circuit.edges))),
-        **filled(free=list(map(str, circuit.free)), scores={str(unit): score for unit, score in scores.items()}),
-    }
-
-
-def to_yaml(document: dict[str, Any]) -> str:
-    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True, width=116)
+# A file with any other suffix is JSON or YAML.
+OTHER_READERS: dict[str, Callable[[Path], Any]] = {
+    ".txt": read_lines,
+    **dict.fromkeys(acdc.SUFFIXES, acdc.edge_names),
+    **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle"), _refuse_pickle),
+}
 
 
 def published_names() -> list[str]:
     return sorted(file.stem for file in (ROOT / "circuits").glob("*.yaml"))
 
 
+def published_file(name: str) -> Path:
+    return ROOT / "circuits" / f"{name}.yaml"
+
+
 def published(name: str) -> Circuit:
-    text = (ROOT / "circuits" / f"{name}.yaml").read_text(encoding="utf-8")
-    return from_document(parse_yaml(text, name), name, name)
+    return from_document(parse_yaml(published_file(name).read_text(encoding="utf-8"), name), name, name)
 
 
 def from_heads_flag(text: str) -> Circuit:
@@ -230,24 +60,16 @@ def find_circuit(name_or_file: str, top_edges: int | None = None) -> Circuit:
     path = Path(name_or_file)
     if not path.exists() and not path.suffix:
         raise InputError(f"--circuit: {unknown('circuit', name_or_file, published_names())} Or name a file.")
-    if path.suffix.lower() in (".pt", ".pth", ".pkl", ".pickle"):
-        raise InputError(f"{path} is a pickle, which could run code when read. Save the circuit as JSON or YAML.")
-    read = {".txt": read_lines, **dict.fromkeys(acdc.SUFFIXES, acdc.edge_names)}.get(path.suffix.lower(), read_document)
-    document, where = read(path), str(path)
-    circuit = foreign_circuit(document, where, path.stem, bool(top_edges)) or from_document(document, where, path.stem)
-    circuit = _strongest(circuit, top_edges, where) if top_edges else circuit
-    _check(circuit, where)
+    read = OTHER_READERS.get(path.suffix.lower())
+    document, where = read(path) if read else read_document(path, MAX_GRAPH_BYTES), str(path)
+    circuit = (
+        edge_pruning_circuit(document, where, path.stem)
+        or foreign_circuit(document, where, path.stem, bool(top_edges))
+        or from_document(document, where, path.stem, bool(top_edges))
+    )
+    circuit = strongest(circuit, top_edges, where) if top_edges else circuit
+    check(circuit, where)
     return replace(circuit, dictionaries=read_beside(circuit.dictionaries, path))
-
-
-def _strongest(circuit: Circuit, count: int, where: str) -> Circuit:
-    sizes = {unit: abs(score) for unit, score in circuit.scores.items() if isinstance(unit, Edge)}
-    if not sizes:
-        raise InputError(f"--top-edges: the edges in {where} have no scores. Leave the flag out.")
-    if circuit.has_roles:
-        raise InputError(f"--top-edges would undo the roles in {where}. Leave the flag out.")
-    top = Circuit.of_edges(sorted(sizes, key=sizes.__getitem__, reverse=True)[:count], circuit.name)
-    return replace(circuit, roles=top.roles, edges=top.edges, level=top.level)
 
 
 def named_circuit(text: str, top_edges: int | None = None) -> Circuit:
@@ -256,3 +78,27 @@ def named_circuit(text: str, top_edges: int | None = None) -> Circuit:
         if not Path(text).is_file():
             return from_heads_flag(text)
     return find_circuit(text, top_edges)
+
+
+def check_readable_as(path: Path, flag: str) -> None:
+    """Refuses a name under which `find_circuit` would not read what we write."""
+    if path.suffix.lower() in OTHER_READERS or field_name(str(path)) in ("auto", *published_names()):
+        raise InputError(f"{flag} {path} could not be read back under that name. End it in .yaml or .json.")
+
+
+def is_json(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() == ".json"
+
+
+def to_text(document: dict[str, Any], path: Path | None) -> str:
+    """In the format in which a file of that name is read."""
+    if is_json(path):
+        return json.dumps(document)
+    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True, width=116)
+
+
+def write_circuit(path: Path, text: str, flag: str) -> None:
+    if len(text.encode()) > (limit := MAX_GRAPH_BYTES if is_json(path) else MAX_YAML_BYTES):
+        remedy = "Claim fewer units." if is_json(path) else "End the name in .json."
+        raise NotWritten(f"{flag} {path} would be over {limit // MEGABYTE} MB, and could not be read back. {remedy}")
+    write_output(path, text, flag)

@@ -1,32 +1,49 @@
 """Other tools' circuits: the graphs of EAP-IG and MIB, old and new, and auto-circuit's edge names."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, FiniteFloat
+from pydantic import BeforeValidator
 
 from ..errors import InputError
-from ..files.documents import Lenient, validate
-from ..units.graph import EMBED, LOGITS, WHOLE, Edge, Graph, Node, parse_edges, parse_node
-from ..units.sites import Unit, parse_units
+from ..files.documents import Lenient, field_name, validate
+from ..units.graph import EMBED, LOGITS, WHOLE, Edge, Graph, Node
+from ..units.sites import Unit
 from .circuit import Circuit, LevelName, nodes_of
 from .levels import EDGES, level_for
-from .scores import Scores
+from .names import edges_named, scores_of, units_named
+from .schema import from_document, to_document
+from .scores import NO_SCORES
 
 _MOST_OF_ALL_EDGES = 0.9  # a file that marks more is a table of scores, not a circuit
+_ENDS = ("input", "logits")
+_field_name = lru_cache(field_name)
+
+
+@dataclass(slots=True)
+class _Entry:
+    """A node or an edge. It is no `Schema`, which would be slow for a graph that has millions."""
+
+    in_graph: bool | None = None  # a bare score says nothing, and counts as marked
+    score: float | None = None
+    neurons: Sequence[bool] = ()
+    neurons_scores: Sequence[float] = ()
+
+    @property
+    def is_summed(self) -> bool:
+        """An attribution is linear in a node's output, so those of its dimensions add up to its own."""
+        return bool(self.neurons_scores) and (self.score is None or math.isnan(self.score))
 
 
 def _entry(value: Any) -> Any:
     """Old files give a bare boolean, and auto-circuit a bare score."""
-    return value if isinstance(value, dict) else {"in_graph": value} if isinstance(value, bool) else {"score": value}
-
-
-class _Entry(Lenient):
-    in_graph: bool = True
-    score: Annotated[FiniteFloat | None, BeforeValidator(lambda score: None if score == "NaN" else score)] = None
-    neurons: list[bool] = []
+    if not isinstance(value, dict):
+        value = {"in_graph" if isinstance(value, bool) else "score": value}
+    return {_field_name(key): member for key, member in value.items() if member is not None}
 
 
 class _Shape(Lenient):
@@ -35,62 +52,108 @@ class _Shape(Lenient):
     parallel_attn_mlp: bool = False
 
 
+class _OwnClaim(Lenient):
+    """The whole claim, since marks cannot hold roles, positions or a head with no edge."""
+
+    circuit: dict[str, Any]
+    marks: str  # a digest of what was marked when it was written
+
+
 class _GraphFile(Lenient):
     cfg: _Shape | None = None
     nodes: dict[str, Annotated[_Entry, BeforeValidator(_entry)]] = {}
     edges: dict[str, Annotated[_Entry, BeforeValidator(_entry)]] = {}
+    neurons: dict[str, list[bool]] = {}  # old files keep the nodes' masks here
     # These are ours, and EAP-IG passes them over.
     level: LevelName | None = None
     scored: list[str] | None = None  # where not all are: its loader wants a score for every edge
     free: list[str] = []
+    claim: _OwnClaim | None = None
 
 
-def foreign_circuit(document: Any, where: str, name: str, every_edge: bool = False) -> Circuit | None:
-    """None if the document is in none of these forms. `every_edge` allows a file that marks them all."""
+def foreign_circuit(document: Any, where: str, name: str, by_score: bool = False) -> Circuit | None:
+    """None if the document is in none of these forms. With `by_score`, the caller chooses the units by their scores."""
     if isinstance(document, list | dict) and document and all(isinstance(key, str) and "->" in key for key in document):
         document = {"edges": document if isinstance(document, dict) else dict.fromkeys(document, True)}
     if not isinstance(document, dict) or not ("cfg" in document or isinstance(document.get("edges"), dict)):
         return None
     file = validate(_GraphFile, document, where)
-    marked = [edge for edge, entry in file.edges.items() if entry.in_graph]
-    if file.cfg and not every_edge and len(marked) > _MOST_OF_ALL_EDGES * _edge_count(file.cfg):
-        raise InputError(f"{where} marks nearly every edge as in the graph. Choose the strongest with --top-edges N.")
-    inner = {node: entry for node, entry in file.nodes.items() if node not in ("input", "logits")}
-    if any(entry.in_graph and not all(entry.neurons) for entry in inner.values()):
-        raise InputError(f"{where} claims single dimensions of its nodes' outputs, which cannot be tested here.")
-    free = units_named(file.free, where)
-    # Nodes may be marked with none of their edges; only a file with no marked edge is a circuit of nodes.
-    if edges := edges_named(marked, where):
-        circuit = Circuit.of_edges(edges, name)
+    _refuse_masks(file, where)
+    numbers = dict(_numbers(file))
+    for unit in (unit for unit, score in numbers.items() if math.isinf(score)):
+        raise InputError(f"{where}: the score of {unit} is infinite. Correct or remove it.")
+    scores = scores_of({unit: score for unit, score in numbers.items() if not math.isnan(score)}, where)
+    caveats = list(_about_scores(file, numbers, where)) if by_score else []
+    if file.claim and file.claim.marks == _digest([*_in_graph(file.nodes), *_in_graph(file.edges)]):
+        circuit = from_document(file.claim.circuit, where, name)
     else:
-        circuit = Circuit.of((parse_node(node) for node, entry in inner.items() if entry.in_graph), name)
+        circuit = Circuit(name, ()) if by_score else _marked(file, where, name)
+        if _is_table(file, circuit):
+            raise InputError(f"{where} claims nearly every edge of the model. Choose the strongest with --top-edges N.")
+        if file.claim:
+            # Whatever it now marks may have been chosen by these scores, and so on the same prompts.
+            circuit = replace(circuit, found_on=from_document(file.claim.circuit, where, name).found_on)
+            caveats.append(f"The marks in {where} were edited. They are tested, and its key `claim` is passed over.")
+    return replace(
+        circuit,
+        name=name,
+        shape=(file.cfg.n_layers, file.cfg.n_heads) if file.cfg else None,
+        level=file.level or circuit.level,
+        free=units_named(file.free, where),
+        scores=scores,
+        caveats=tuple(caveats),
+    )
+
+
+def _in_graph(entries: Mapping[str, _Entry]) -> list[str]:
+    return [name for name, entry in entries.items() if entry.in_graph is not False]
+
+
+def _digest(marked: Iterable[str]) -> str:
+    return hashlib.sha256(" ".join(sorted(marked)).encode()).hexdigest()[:16]
+
+
+def _marked(file: _GraphFile, where: str, name: str) -> Circuit:
+    """Nodes may be marked with none of their edges; only a file with no marked edge is a circuit of nodes."""
+    if edges := edges_named(_in_graph(file.edges), where):
+        return Circuit.of_edges(edges, name)
+    nodes = units_named((node for node in _in_graph(file.nodes) if node not in _ENDS), where)
+    return Circuit.of((node for node in nodes if isinstance(node, Node)), name)
+
+
+def _is_table(file: _GraphFile, circuit: Circuit) -> bool:
+    """Bare scores come with no shape, so they are held against the smallest model that has their heads."""
+    shape = file.cfg
+    if shape is None and circuit.heads and all(entry.in_graph is None for entry in file.edges.values()):
+        layers, heads = circuit.nodes[-1].layer + 1, max(node.head for node in circuit.heads) + 1
+        shape = _Shape(n_layers=layers, n_heads=heads, parallel_attn_mlp=True)
+    return shape is not None and len(circuit.edges) > _MOST_OF_ALL_EDGES * _edge_count(shape)
+
+
+def _refuse_masks(file: _GraphFile, where: str) -> None:
+    masks = [*((node, entry.neurons) for node, entry in file.nodes.items()), *file.neurons.items()]
+    left_out = file.nodes.keys() - _in_graph(file.nodes)
+    if any(node not in left_out and node != "logits" and not all(mask) for node, mask in masks):
+        raise InputError(f"{where} claims single dimensions of its nodes' outputs, which cannot be tested here.")
+
+
+def _numbers(file: _GraphFile) -> Iterator[tuple[str, float]]:
+    """Each unit's score, which may be NaN. EAP-IG gives every edge a 0 where it has scored only nodes."""
+    for node, entry in file.nodes.items():
+        if node not in _ENDS and (score := sum(entry.neurons_scores) if entry.is_summed else entry.score) is not None:
+            yield node, score
     listed = file.edges if file.scored is None else {e: file.edges[e] for e in file.scored if e in file.edges}
-    scored = {unit: entry.score for unit, entry in (inner | listed).items() if entry.score is not None}
-    shape = (file.cfg.n_layers, file.cfg.n_heads) if file.cfg else None
-    return replace(circuit, shape=shape, level=file.level or circuit.level, free=free, scores=scores_of(scored, where))
+    if any(entry.score for entry in listed.values()):
+        yield from ((edge, entry.score) for edge, entry in listed.items() if entry.score is not None)
 
 
-def edges_named(names: Iterable[str], where: str) -> tuple[Edge, ...]:
-    with _within(where):
-        return tuple(sorted({edge for name in names for edge in parse_edges(name)}))
-
-
-def units_named(names: Iterable[str], where: str) -> tuple[Unit, ...]:
-    with _within(where):
-        return tuple(dict.fromkeys(unit for name in names for unit in parse_units(name)))
-
-
-def scores_of(by_name: Mapping[str, float], where: str) -> Scores:
-    with _within(where):
-        return Scores((unit, score) for name, score in by_name.items() for unit in parse_units(name))
-
-
-@contextmanager
-def _within(where: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from error
+def _about_scores(file: _GraphFile, numbers: Mapping[str, float], where: str) -> Iterator[str]:
+    has_edges = any("->" in unit and not math.isnan(score) for unit, score in numbers.items())
+    ranked = {unit: score for unit, score in numbers.items() if "->" in unit or not has_edges}
+    if lacking := [unit for unit, score in ranked.items() if math.isnan(score)]:
+        yield f"{len(lacking):,} scores in {where} are NaN, as that of {lacking[0]} is. --top-edges leaves those out."
+    if not has_edges and any(node.is_summed for node in file.nodes.values()):
+        yield f"{where} scores single dimensions, which cannot be tested here. Each node is ranked by their sum."
 
 
 def to_eap_ig(circuit: Circuit, graph: Graph, d_model: int, stability: Mapping[Unit, float]) -> dict[str, Any]:
@@ -101,7 +164,7 @@ def to_eap_ig(circuit: Circuit, graph: Graph, d_model: int, stability: Mapping[U
         claimed |= {Edge(node, LOGITS) for node in circuit.nodes}
     # EAP-IG has no free units, and ablates whatever is not marked.
     marked = claimed.union(EDGES.free(circuit, graph) if level is EDGES else ())
-    nodes = {EMBED, LOGITS, *circuit.nodes, *nodes_of(unit for unit in marked if isinstance(unit, Edge))}
+    joined = {EMBED, LOGITS, *circuit.nodes, *nodes_of(unit for unit in marked if isinstance(unit, Edge))}
 
     def entry(unit: Unit, in_graph: bool, default_score: float | None) -> dict[str, Any]:
         extras = {"score": circuit.scores.get(unit, default_score), "stability": stability.get(unit)}
@@ -111,6 +174,8 @@ def to_eap_ig(circuit: Circuit, graph: Graph, d_model: int, stability: Mapping[U
         return f"{_name(edge.sender)}->{_name(edge.receiver)}" + ("" if edge.input == WHOLE else f"<{edge.input}>")
 
     scored = [unit for unit in circuit.scores if isinstance(unit, Edge)]
+    nodes = {_name(node): entry(node, node in joined, None) for node in (*graph.senders, LOGITS)}
+    edges = {edge_name(e): entry(e, e in marked, float(e in claimed and not scored)) for e in graph.edges()}
     return {
         "cfg": {
             "n_layers": graph.n_layers,
@@ -121,8 +186,12 @@ def to_eap_ig(circuit: Circuit, graph: Graph, d_model: int, stability: Mapping[U
         "level": level.name,
         "free": list(map(str, circuit.free)),
         "scored": list(map(edge_name, scored)) if len(scored) < graph.n_edges else None,
-        "nodes": {_name(node): entry(node, node in nodes, None) for node in (*graph.senders, LOGITS)},
-        "edges": {edge_name(e): entry(e, e in marked, float(e in claimed and not scored)) for e in graph.edges()},
+        "claim": {
+            "circuit": to_document(replace(circuit, level=None, free=(), scores=NO_SCORES)),
+            "marks": _digest(name for name, own in (nodes | edges).items() if own["in_graph"]),
+        },
+        "nodes": nodes,
+        "edges": edges,
     }
 
 

@@ -12,13 +12,14 @@ from ..errors import unknown
 from ..evaluation.audit import audit
 from ..evaluation.keywords import settings_from, split
 from ..files.documents import field_name
-from ..files.text import make_folder, write_atomically
+from ..files.text import make_folder
 from ..report.groups import groups_of
 from ..report.terminal.progress import TerminalReporter
 from ..report.terminal.scorecard import show_atlas
 from .audit import AUDIT_FLAGS, write_html
-from .command import bad_input_exits, check_files, exit_status
+from .command import bad_input_exits, exit_status
 from .flags import DEBUG, Flag
+from .outputs import check_outputs, writing
 
 ATLAS_SETTINGS = ("dtype", "device", "n_prompts", "seed", "bos", "n_null", "backend", "batch_size", "no_cache")
 ATLAS_FLAGS: list[Flag] = [
@@ -36,19 +37,22 @@ def atlas(
 
     Each finished metric is cached, so an interrupted atlas goes on where it stopped.
     """
-    with bad_input_exits():
+    with bad_input_exits(), writing() as writer:
         settings, names = settings_from(flags), list(dict.fromkeys(map(field_name, split(circuits or ()))))
         for name in set(names) - set(published_names()):
             raise unknown("circuit", name, published_names())
         if out_dir:
             make_folder(out_dir, "--out-dir")
-        check_files({"--html": html})
+        names = names or published_names()
+        for name in names:
+            result = out_dir / f"{name}.json" if out_dir else None
+            check_outputs({"--html": html, "--out-dir": result}, replace(settings, circuit=name))
         reports = []
-        for name in names or published_names():
+        for name in names:
             with TerminalReporter(debug) as reporter:
                 reports.append(audit(replace(settings, circuit=name), quick, reporter))
             if out_dir:
-                write_atomically(out_dir / f"{name}.json", reports[-1].model_dump_json(indent=1) + "\n")
+                writer.write(out_dir / f"{name}.json", reports[-1].model_dump_json(indent=1) + "\n", "--out-dir")
         show_atlas(groups := groups_of(reports))
-        write_html(groups, html)
+        write_html(groups, html, writer)
     raise typer.Exit(max(exit_status(report, check=False) for report in reports))

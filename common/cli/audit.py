@@ -10,14 +10,14 @@ from typer import Argument, Option
 from ..evaluation.audit import QUICK_NULL, QUICK_PROMPTS
 from ..evaluation.audit import audit as run_audit
 from ..evaluation.keywords import settings_from
-from ..files.text import make_folder, write_atomically
+from ..files.text import make_folder
 from ..report.groups import ResultGroup, groups_of, read_reports
-from ..report.terminal.progress import TerminalReporter
 from ..report.terminal.scorecard import show_comparison, show_scorecard
 from ..report.terminal.tables import show
 from ..report.tidy import to_csv
-from .command import bad_input_exits, check_files, deliver, exit_status
+from .command import bad_input_exits, exit_status
 from .flags import Flag
+from .outputs import Writer, check_outputs, writing
 
 Html = Annotated[Path | None, Option(help="Write the report as one HTML file.", readable=False)]
 _QUICK = f"Use {QUICK_PROMPTS} prompts and {QUICK_NULL} random circuits, for a first look."
@@ -31,15 +31,15 @@ def audit(
 
     Each finished metric is cached, so an interrupted audit goes on where it stopped.
     """
-    with bad_input_exits():
+    with bad_input_exits(), writing() as writer:
         settings = settings_from(flags)
-        check_files({"--out": out, "--html": html, "--repair": Path(settings.repair) if settings.repair else None})
-        with TerminalReporter(debug) as reporter:
+        check_outputs({"--out": out, "--html": html}, settings)
+        with writer.reporter(debug) as reporter:
             report = run_audit(settings, quick, reporter)
         try:
-            write_html(groups_of([report]), html)
+            write_html(groups_of([report]), html, writer)
         finally:
-            deliver(report, json=json, out=out, show=show_scorecard)
+            writer.deliver(report, json=json, out=out, show=show_scorecard)
     raise typer.Exit(exit_status(report, check))
 
 
@@ -51,27 +51,34 @@ def report(
     figure_format: Annotated[Literal["svg", "pdf", "png"], Option(help="The form of those files.")] = "svg",
 ) -> None:
     """Show saved results again, with no model. Several results are compared."""
-    with bad_input_exits():
-        check_files({"--html": html, "--csv": csv}, inputs=results)
+    with bad_input_exits(), writing() as writer:
+        read = [*results, *(file for folder in results for file in folder.glob("*.json"))]
+        check_outputs({"--html": html, "--csv": csv}, inputs=read)
         reports = read_reports(results)
         groups = groups_of(reports)
-        write_html(groups, html)
+        drawn = _figure_files(groups, figures, figure_format) if figures else {}
+        for path in drawn:
+            check_outputs({"--html": html, "--csv": csv, "--figures": path}, inputs=read)
+        write_html(groups, html, writer)
         if csv:
-            write_atomically(csv, to_csv(groups))
-        if figures:
-            from ..report.page import figure_files
-
-            make_folder(figures, "--figures")
-            for name, content in figure_files(groups, figure_format):
-                write_atomically(figures / name, content)
-    if len(reports) > 1:
-        show_comparison(groups)
-    else:
-        (show_scorecard if reports[0].config.get("script") == "audit" else show)(reports[0])
+            writer.write(csv, to_csv(groups), "--csv")
+        for path, content in drawn.items():
+            writer.write(path, content, "--figures")
+        if len(reports) > 1:
+            show_comparison(groups)
+        else:
+            (show_scorecard if reports[0].config.get("script") == "audit" else show)(reports[0])
 
 
-def write_html(groups: Sequence[ResultGroup], path: Path | None) -> None:
+def _figure_files(groups: Sequence[ResultGroup], folder: Path, kind: str) -> dict[Path, bytes]:
+    from ..report.page import figure_files
+
+    make_folder(folder, "--figures")
+    return {folder / name: content for name, content in figure_files(groups, kind)}
+
+
+def write_html(groups: Sequence[ResultGroup], path: Path | None, writer: Writer) -> None:
     if path:
         from ..report.page import to_html
 
-        write_atomically(path, to_html(groups))
+        writer.write(path, to_html(groups), "--html")

@@ -10,8 +10,8 @@ from rich.console import Console
 from typer import Option
 
 from ..circuits.circuit import LATENT_LEVELS
-from ..circuits.dictionaries import written_beside
-from ..circuits.files import to_yaml
+from ..circuits.dictionaries import check_sources, written_beside
+from ..circuits.files import check_readable_as, is_json, to_text, write_circuit
 from ..circuits.foreign import to_eap_ig
 from ..circuits.levels import EDGES, HEADS, NODES, level_for
 from ..circuits.scores import Scores
@@ -19,25 +19,26 @@ from ..errors import InputError
 from ..evaluation.evaluator import load
 from ..evaluation.keywords import settings_from
 from ..evaluation.runner import discovered
-from ..experiment.inputs import read_circuit
+from ..experiment.inputs import dictionary_sources, read_circuit, with_flags_in_it
 from ..experiment.setup import check_circuit
 from ..files.documents import MAX_YAML_BYTES
-from ..files.text import check_writable, write_atomically
 from ..methods.discovery import Discovery, Search
 from ..methods.ranking import Method
 from ..report.terminal.console import stdout
 from ..report.terminal.progress import TerminalReporter
 from ..reporter import Reporter
+from ..settings import Settings
 from .command import bad_input_exits
 from .flags import Flag
 from .found import show_heads
+from .outputs import Writer, check_outputs, writing
 
 if TYPE_CHECKING:
     from ..models.model import Model
 
 _STABLE = 0.9
 
-EXPORT_FLAGS = ("model", "revision", "circuit", "heads", "level", "top_edges")
+EXPORT_FLAGS = ("model", "revision", "circuit", "heads", "level", "top_edges", "positions", "dictionary", "errors")
 SEARCH_FLAGS: list[Flag] = [
     ("method", Annotated[Method | None, Option(help="How units are scored. [default: eap-ig]")], None),
     ("size", Annotated[int | None, Option(help="Take so many units, whatever --faithfulness they keep.")], None),
@@ -55,9 +56,9 @@ def discover(*, out: Path | None, method: Method | None, size: int | None, roles
     The prompts that `run` draws from a task with the same flags are never used here. A file that ends in .json is
     written as an EAP-IG graph, unless it is of neurons or features, or has proposed roles.
     """
-    with bad_input_exits(), TerminalReporter() as reporter:
-        _check(out)
-        experiment, found = discovered(settings_from(flags), reporter, search=Search(method, size, roles))
+    with bad_input_exits(), writing() as writer, TerminalReporter() as reporter:
+        _check(out, settings := settings_from(flags))
+        experiment, found = discovered(settings, reporter, search=Search(method, size, roles))
         found = replace(found, circuit=replace(found.circuit, name=out.stem)) if out else found
         text = _as_text(found, experiment.model, out, reporter)
         if shares := list(found.stability.values()):
@@ -67,7 +68,7 @@ def discover(*, out: Path | None, method: Method | None, size: int | None, roles
                 + ". "
                 f"{sum(share >= _STABLE for share in shares):,} are chosen in at least {_STABLE:.0%} of resamples."
             )
-        _deliver(text, out)
+        _deliver(text, out, writer)
         if (level := level_for(found.circuit)) in (HEADS, NODES):
             reporter.stage("Testing each unit")
             console = stdout() if out else Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -76,20 +77,24 @@ def discover(*, out: Path | None, method: Method | None, size: int | None, roles
 
 def export(*, out: Path | None, **flags: Any) -> None:
     """Write a circuit in another form: as an EAP-IG graph if the file ends in .json, else as YAML."""
-    with bad_input_exits(), TerminalReporter() as reporter:
-        _check(out)
-        settings = settings_from(flags)
+    with bad_input_exits(), writing() as writer:
+        _check(out, settings := settings_from(flags))
         if (circuit := read_circuit(settings)) is None:
             raise InputError("Name the circuit with --circuit or --heads.")
-        check_circuit(circuit, model := load(settings, reporter))
-        circuit = circuit if settings.level == "auto" else replace(circuit, level=settings.level)
-        text = _as_text(Discovery(circuit, math.nan), model, out, reporter)
-    _deliver(text, out)
+        circuit = with_flags_in_it(circuit, settings)
+        check_sources(dictionary_sources(settings, None))
+        with TerminalReporter() as reporter:
+            check_circuit(circuit, model := load(settings, reporter))
+            for caveat in circuit.caveats:
+                reporter.notice(caveat)
+            text = _as_text(Discovery(circuit, math.nan), model, out, reporter)
+        _deliver(text, out, writer)
 
 
-def _check(out: Path | None) -> None:
+def _check(out: Path | None, settings: Settings) -> None:
+    check_outputs({"--out": out}, settings)
     if out:
-        check_writable(out, "--out")
+        check_readable_as(out, "--out")
 
 
 def _as_text(found: Discovery, model: "Model", out: Path | None, reporter: Reporter) -> str:
@@ -98,7 +103,7 @@ def _as_text(found: Discovery, model: "Model", out: Path | None, reporter: Repor
         found = replace(
             found, circuit=(circuit := replace(circuit, dictionaries=written_beside(circuit.dictionaries, out)))
         )
-    if out and out.suffix.lower() == ".json":
+    if is_json(out):
         if circuit.latents or circuit.level in LATENT_LEVELS or any(role.proposed for role in circuit.roles):
             return json.dumps(found.document)
         if (level := level_for(circuit)) is not EDGES:
@@ -110,18 +115,14 @@ def _as_text(found: Discovery, model: "Model", out: Path | None, reporter: Repor
             edges = zip(graph.edges(), found.edge_scores.tolist(), strict=True)
             circuit = replace(circuit, scores=Scores([*circuit.scores.items(), *edges]))
         return json.dumps(to_eap_ig(circuit, graph, model.width, found.stability))
-    if len(text := to_yaml(found.document)) > MAX_YAML_BYTES:
+    if len((text := to_text(found.document, out)).encode()) > MAX_YAML_BYTES:
         reporter.notice("The scores of all units are too many for YAML, so only the claim's are kept. Write a .json.")
-        text = to_yaml(
-            replace(
-                found, circuit=replace(circuit, scores=circuit.scores.among([*circuit.edges, *circuit.latents]))
-            ).document
-        )
+        own = replace(circuit, scores=circuit.scores.among([*circuit.edges, *circuit.latents]))
+        text = to_text(replace(found, circuit=own).document, out)
     return text
 
 
-def _deliver(text: str, out: Path | None) -> None:
-    if out:
-        write_atomically(out, text)
-    else:
-        print(text, end="")
+def _deliver(text: str, out: Path | None, writer: Writer) -> None:
+    """A circuit that cannot be written is printed."""
+    if not (out and writer.write(out, text, "--out", write_circuit)):
+        print(text, end="" if text.endswith("\n") else "\n")

@@ -1,7 +1,7 @@
 """A script as a command: flags in; tables or JSON and an exit status out."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from ..errors import InputError
 from ..evaluation.keywords import flags_of, methods_of, settings_from
 from ..evaluation.metric import Script, Study
 from ..evaluation.results import Report
-from ..files.text import check_writable, printable, write_atomically
+from ..files.text import printable
 from .flags import OUTPUT_FLAGS, PLOT, with_flags
+from .outputs import check_outputs, writing
 from .plots import kind_of, write_plots
 
 CHECK_FAILED, BAD_INPUT, METRIC_BROKE = 1, 2, 3
@@ -41,23 +42,23 @@ def bad_input_exits() -> Iterator[None]:
 
 def run_script(script: Script, args: Sequence[str] | None = None, name: str | None = None) -> None:
     def command(*, json: bool, out: Path | None, plot: Path | None, check: bool, debug: bool, **flags: Any) -> None:
-        with bad_input_exits():
+        with bad_input_exits(), writing() as writer:
             settings = settings_from(flags)
-            check_files({"--out": out, "--plot": plot, "--repair": Path(settings.repair) if settings.repair else None})
+            own_script = None if isinstance(script, Study) else script.file
+            check_outputs({"--out": out, "--plot": plot}, settings, scripts=[own_script])
             if plot:
                 kind_of(plot)
             # Imported late, to keep --help and mistakes in flags quick.
             from ..evaluation.runner import run
-            from ..report.terminal.progress import TerminalReporter
             from ..report.terminal.tables import show
 
-            with TerminalReporter(debug) as reporter:
+            with writer.reporter(debug) as reporter:
                 report = run(script, settings, reporter)
             try:
                 if plot:
-                    write_plots(report, plot, reporter)
+                    write_plots(report, plot, writer, reporter)
             finally:
-                deliver(report, json=json, out=out, show=show)
+                writer.deliver(report, json=json, out=out, show=show)
         raise typer.Exit(exit_status(report, check))
 
     defaults = {"model": script.model} if isinstance(script, Study) else {}
@@ -66,31 +67,6 @@ def run_script(script: Script, args: Sequence[str] | None = None, name: str | No
         with_flags(command, flags_of(script), [*OUTPUT_FLAGS, PLOT], methods_of([script]), **defaults)
     )
     app(args=args, prog_name=name)
-
-
-def check_files(outputs: dict[str, Path | None], inputs: Sequence[Path] = ()) -> None:
-    taken = {path.resolve() for path in inputs}
-    for flag, path in outputs.items():
-        if path:
-            check_writable(path, flag)
-            if path.resolve() in taken:
-                raise InputError(f"{flag} {path} would overwrite another file of this command. Choose another name.")
-            taken.add(path.resolve())
-
-
-def deliver(report: Report, *, json: bool, out: Path | None, show: Callable[[Report], None]) -> None:
-    """The file is written first, since a closed pipe ends the program. If writing fails, stdout still has it."""
-    text = report.model_dump_json(indent=1) + "\n"
-    try:
-        if out:
-            write_atomically(out, text)
-    except OSError as error:
-        raise InputError(f"Cannot write --out {out}: {error.strerror}. Choose another place.") from error
-    finally:
-        if json:
-            sys.stdout.buffer.write(text.encode())
-        else:
-            show(report)
 
 
 def exit_status(report: Report, check: bool) -> int:

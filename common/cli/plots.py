@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..evaluation.results import Report
-from ..files.text import write_atomically
 from ..reporter import Reporter
+from .outputs import Writer
 
 KINDS = ("pdf", "svg", "png")
 
@@ -17,7 +17,7 @@ def kind_of(path: Path) -> str:
     return kind
 
 
-def write_plots(report: Report, path: Path, reporter: Reporter) -> None:
+def write_plots(report: Report, path: Path, writer: Writer, reporter: Reporter) -> None:
     """With several tasks, each gets a file that is named after it."""
     from ..report.canvas import saved
     from ..report.single import drawing_of
@@ -28,11 +28,9 @@ def write_plots(report: Report, path: Path, reporter: Reporter) -> None:
         name = re.sub(r"[^\w+-]+", "_", task)[:60]
         file = path.with_stem(f"{path.stem}-{number}-{name}") if tasks[1:] else path
         try:
-            write_atomically(file, saved(drawing_of(report.model_copy(update=own)), kind_of(path)))
+            figure = saved(drawing_of(report.model_copy(update=own)), kind_of(path))
         except InputError as error:
             reporter.notice(f"{file} was not written. {error}")
-        except OSError as error:
-            raise InputError(f"Cannot write --plot {file}: {error.strerror}. Choose another place.") from error
-        else:
-            if tasks[1:]:
-                reporter.notice(f"The figure for {task} is {file}.")
+            continue
+        if writer.write(file, figure, "--plot") and tasks[1:]:
+            reporter.notice(f"The figure for {task} is {file}.")

@@ -9,6 +9,8 @@ import typer
 from typer import Argument, Option
 
 from ..evaluation.rerun import rerun as repeat
+from ..evaluation.rerun import settings_to_repeat
+from ..evaluation.results import Report
 from ..files.text import printable
 from ..report import differences
 from ..report.groups import read_report
@@ -16,7 +18,8 @@ from ..report.terminal.console import stdout
 from ..report.terminal.progress import TerminalReporter
 from ..report.terminal.scorecard import show_scorecard
 from ..report.terminal.tables import show
-from .command import CHECK_FAILED, bad_input_exits, check_files, deliver, exit_status
+from .command import CHECK_FAILED, bad_input_exits, exit_status
+from .outputs import check_outputs, writing
 
 
 def rerun(
@@ -37,12 +40,18 @@ def rerun(
     overrides = {
         name: value for name, value in {"model": model, "revision": revision, "device": device}.items() if value
     }
-    with bad_input_exits():
-        check_files({"--out": out}, inputs=[result])
+    with bad_input_exits(), writing() as writer:
         stored = read_report(result)
+        check_outputs({"--out": out}, settings_to_repeat(stored, overrides), [result], [script])
         with TerminalReporter(debug) as reporter:
             new, changed_files = repeat(stored, overrides, script, reporter)
-        deliver(new, json=json, out=out, show=show_scorecard if new.config["script"] == "audit" else show)
+        writer.deliver(new, json=json, out=out, show=show_scorecard if new.config["script"] == "audit" else show)
+        differs = _show_differences(stored, new, changed_files, json)
+    raise typer.Exit(exit_status(new, check=False) or (CHECK_FAILED if check and differs else 0))
+
+
+def _show_differences(stored: Report, new: Report, changed_files: Sequence[str], json: bool) -> bool:
+    """Returns whether any result differs."""
     conditions = [*changed_files, *differences.of_conditions(stored, new)]
     results = list(differences.of_results(stored, new))
     lines = [
@@ -57,7 +66,7 @@ def rerun(
         print(*lines, sep="\n", file=sys.stderr)
     else:
         stdout().print("", *lines, sep="\n", soft_wrap=True)
-    raise typer.Exit(exit_status(new, check=False) or (CHECK_FAILED if check and results else 0))
+    return bool(results)
 
 
 def _listed(sentences: Sequence[str], heading: str, if_none: str) -> list[str]:

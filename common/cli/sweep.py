@@ -14,7 +14,7 @@ from typer import Argument, Option
 from ..errors import InputError
 from ..evaluation.keywords import settings_from_keywords, split
 from ..files.documents import field_name, read_document, validate
-from ..files.text import make_folder, printable, write_atomically
+from ..files.text import make_folder, printable
 from ..report.groups import groups_of, read_report
 from ..report.terminal.progress import TerminalReporter
 from ..report.terminal.scorecard import show_comparison
@@ -27,6 +27,7 @@ from ..sweep.outdated import FOLDER, set_aside
 from ..sweep.slurm import run_on_slurm
 from .command import METRIC_BROKE, bad_input_exits
 from .flags import Flag
+from .outputs import check_outputs, writing
 
 _AXES = {
     "models": "Models, separated by commas.",
@@ -60,12 +61,15 @@ SWEEP_FLAGS: list[Flag] = [
 
 def sweep(*, context: typer.Context, grid: Path | None, out_dir: Path, **flags: Any) -> None:
     """Run metrics over models, revisions, tasks and seeds. A second run does only what is missing or outdated."""
-    with bad_input_exits():
+    with bad_input_exits(), writing() as writer:
         wanted = Resources(**{field.name: flags.pop(field.name) for field in fields(Resources)})
         file = validate(GridFile, read_document(grid), str(grid)) if grid else GridFile()
         axes = {name: list(split(flags.pop(name) or getattr(file, name))) for name in _AXES}
         cells = cells_of(file.model_copy(update=axes), _shared_settings(file, flags, context), out_dir.resolve())
         make_folder(out_dir, "--out-dir")
+        summary = out_dir / "summary.csv"
+        for settings in {cell.settings.tasks: cell.settings for cell in cells}.values():
+            check_outputs({"--out-dir": summary}, settings, [grid] if grid else [])
         if count := set_aside(cells):
             _say(
                 f"{count} results are from other code or an older model. They move to {out_dir / FOLDER} and run again."
@@ -74,10 +78,10 @@ def sweep(*, context: typer.Context, grid: Path | None, out_dir: Path, **flags: 
         _say(f"{len(cells) - len(pending)} of {len(cells)} jobs are already done.")
         failures = _run(pending, wanted, out_dir.resolve() / "logs") if pending else {}
         groups = groups_of([report for cell in cells for report in map(cell.report, cell.files) if report])
-        write_atomically(out_dir / "summary.csv", to_csv(groups, details=False))
-    show_comparison(groups)
-    for label, reason in failures.items():
-        _say(f"Failed: {label}: {reason}")
+        writer.write(summary, to_csv(groups, details=False), "--out-dir")
+        show_comparison(groups)
+        for label, reason in failures.items():
+            _say(f"Failed: {label}: {reason}")
     raise typer.Exit(METRIC_BROKE if failures else 0)
 
 
@@ -88,7 +92,7 @@ def job(spec: Path) -> None:
 
 def _run(cells: Sequence[Cell], wanted: Resources, logs: Path) -> dict[str, str]:
     """The reason for each cell that failed."""
-    logs.mkdir(exist_ok=True)
+    make_folder(logs, "--out-dir")
     failures, run = {}, run_on_slurm if wanted.executor == "slurm" else run_here
     with _stoppable(), closing(run(cells, wanted, logs)) as endings:
         for number, (cell, error) in enumerate(endings, 1):

@@ -1,6 +1,5 @@
 """Where missing units belong, and the circuit with them."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,12 +10,15 @@ import numpy as np
 
 from ..circuits.circuit import OUTPUT, UNASSIGNED, Circuit, Pathway, Role, nodes_of
 from ..circuits.dictionaries import written_beside
-from ..circuits.files import to_document, to_yaml
+from ..circuits.files import to_document, to_text, write_circuit
+from ..circuits.latent_levels import LatentLevel
 from ..circuits.levels import EDGES
 from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
-from ..files.text import write_atomically
+from ..experiment.inputs import with_flags_in_it
+from ..files.text import NotWritten
 from ..methods.profiles import edge_shares
+from ..reporter import Reporter
 from ..stats.arithmetic import Array
 from ..units.graph import LOGITS, Edge, Node, inputs_of
 from ..units.sites import Unit, sender_of
@@ -69,8 +71,11 @@ def _cosine(one: Array, other: Array) -> float:
 def mended(
     experiment: Experiment, added: Sequence[Unit], idle: Collection[Unit], fed: Mapping[Unit, Kinship]
 ) -> Circuit:
-    """Added units act at all positions, as they were tried."""
-    circuit, level, graph = experiment.circuit, experiment.level, experiment.graph
+    """Added units act where they were tried. The circuit holds its level and all else that flags have changed."""
+    level = experiment.level
+    circuit = replace(with_flags_in_it(experiment.circuit, experiment.settings), level=level.name)
+    if isinstance(level, LatentLevel) and level.ablates_errors:
+        circuit = replace(circuit, errors="ablate")  # which it may have implied by an error term that is now dropped
     if level is EDGES:
         edges = {unit for unit in (*experiment.units, *added) if isinstance(unit, Edge) and unit not in idle}
         circuit = replace(circuit, edges=tuple(sorted(edges)), pathways=())
@@ -86,10 +91,23 @@ def mended(
     new_role = Role(_new_name(circuit), ()).listing(map(sender_of, added))
     feeding = dict.fromkeys(kin.feeds for kin in fed.values() if kin.feeds and circuit.pathways)
     pathways = (*circuit.pathways, *(Pathway(new_role.name, name) for name in feeding if name != new_role.name))
-    kept = tuple(edge for edge in circuit.edges if edge.sender not in idle and edge.receiver not in idle)
-    circuit = _with_roles(replace(circuit, edges=kept, pathways=pathways, level=level.name), roles, new_role)
-    forward = (p for p in circuit.pathways if circuit.latents or circuit.pathway_edges(p, graph))
-    return replace(circuit, pathways=tuple(forward))
+    circuit = _with_roles(replace(circuit, pathways=pathways), roles, new_role)
+    # A file claims the nodes that its edges join.
+    kept = tuple(edge for edge in circuit.edges if nodes_of([edge]).issubset(circuit.nodes))
+    forward = tuple(p for p in circuit.pathways if _leads_forward(p, experiment.with_circuit(circuit)))
+    return replace(circuit, edges=kept, pathways=forward)
+
+
+def _leads_forward(pathway: Pathway, experiment: Experiment) -> bool:
+    """Without its idle units, a role may no longer come before the one that it fed."""
+    circuit, level = experiment.circuit, experiment.level
+    if pathway.receiver == OUTPUT:
+        return True
+    sender, receiver = circuit.role(pathway.sender), circuit.role(pathway.receiver)
+    if not (sender.latents or receiver.latents or circuit.pathway_edges(pathway, experiment.graph)):
+        return False
+    first, last = ([level.depth(member) for member in level.members(role)] for role in (sender, receiver))
+    return not (first and last) or min(first) < max(last)
 
 
 def _new_name(circuit: Circuit) -> str:
@@ -109,6 +127,11 @@ def _with_roles(circuit: Circuit, roles: list[Role], new: Role) -> Circuit:
     )
 
 
-def write(circuit: Circuit, path: Path) -> None:
-    document = to_document(replace(circuit, dictionaries=written_beside(circuit.dictionaries, path)))
-    write_atomically(path, json.dumps(document) if path.suffix.lower() == ".json" else to_yaml(document))
+def write(circuit: Circuit, path: Path, reporter: Reporter) -> None:
+    """If that fails, the circuit is shown and the diagnosis goes on."""
+    text = to_text(to_document(replace(circuit, dictionaries=written_beside(circuit.dictionaries, path))), path)
+    try:
+        write_circuit(path, text, "--repair")
+    except NotWritten as error:
+        reporter.show(f"The mended circuit could not be written to {path}, so here it is:\n{text}")
+        reporter.broke(error)

@@ -1,4 +1,4 @@
-"""Finds missing units, idle ones and backups on one half of the prompts. Each must show on the other half too."""
+"""Finds missing units, idle ones and backups on some prompts. Each must show on others too."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from ..experiment.runs import Run
 from ..methods.parts import MOST_UNITS
 from ..stats.estimates import Estimate, prepare
 from ..units.sites import Site, Unit
+from .parts import Parts
 from .trials import ablated, alone, attributions, distance, outside, points, switches
 
 # Shares of the effect.
@@ -37,7 +38,7 @@ class Backup(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Its estimates are all of the second half."""
+    """Its estimates are all of prompts that chose nothing."""
 
     missing: dict[Unit, Estimate]  # in the order of their finding, with the change in F from adding each
     together: Sequence[Unit]  # further units that help only as a group
@@ -50,15 +51,23 @@ class Diagnosis:
         return [*self.missing, *self.together]
 
 
-def diagnosis_of(choosing: Experiment, scoring: Experiment) -> Diagnosis:
+def diagnosis_of(parts: Parts) -> Diagnosis:
+    choosing, confirming, scoring = parts
     scores = attributions(choosing)
-    missing = _confirmed(scoring, list(_missing(choosing, scores)))
-    together = _together(choosing, scoring, list(missing), scores)
-    tried = choosing.units
+    missing = _confirmed(confirming, list(_missing(choosing, scores)))
+    together = _together(choosing, confirming, missing, scores)
+    added, tried = [*missing, *together], choosing.units
     if len(tried) > MOST_UNITS:
         tried = sorted(tried, key=lambda unit: abs(scores.get(unit, 0)))[:_TRIED_AS_IDLE]
-    idle = _idle(choosing, scoring, [*missing, *together], tried)
-    return Diagnosis(missing, together, idle, _backups(choosing, scoring, scores), len(tried))
+    idle, backups = _idle(choosing, confirming, added, tried), _backups(choosing, confirming, scores)
+    effect, steps = scoring.universe_effect(), [alone(scoring, missing[:count]) for count in range(len(missing) + 1)]
+    return Diagnosis(
+        {unit: (steps[count + 1] - steps[count]).share_of(effect) for count, unit in enumerate(missing)},
+        together,
+        {unit: (alone(scoring, added) - alone(scoring, added, [unit])).share_of(effect) for unit in idle},
+        {unit: _backup(scoring, role, unit) for unit, role in backups.items()},
+        len(tried),
+    )
 
 
 def _missing(experiment: Experiment, scores: dict[Unit, float]) -> Iterator[Unit]:
@@ -79,16 +88,16 @@ def _missing(experiment: Experiment, scores: dict[Unit, float]) -> Iterator[Unit
         yield added[-1]
 
 
-def _confirmed(experiment: Experiment, chosen: Sequence[Unit]) -> dict[Unit, Estimate]:
-    found: dict[Unit, Estimate] = {}
+def _confirmed(experiment: Experiment, chosen: Sequence[Unit]) -> list[Unit]:
+    found: list[Unit] = []
     for unit in chosen:
         before, after = alone(experiment, found), alone(experiment, [*found, unit])
         if (distance(experiment, before) - distance(experiment, after)).point >= CLOSER / 2:
-            found[unit] = (after - before).share_of(experiment.universe_effect())
+            found.append(unit)
     return found
 
 
-def _together(choosing: Experiment, scoring: Experiment, added: list[Unit], scores: dict[Unit, float]) -> list[Unit]:
+def _together(choosing: Experiment, confirming: Experiment, added: list[Unit], scores: dict[Unit, float]) -> list[Unit]:
     """An edge needs a whole path, and one neuron does little. So if the circuit is still far off, the strongest
     outside units are added in ever larger groups, until they halve its distance.
     """
@@ -96,24 +105,26 @@ def _together(choosing: Experiment, scoring: Experiment, added: list[Unit], scor
     size, most = 2, min(_LARGEST_GROUP, 2 * len(ranked), choosing.level.size(choosing.graph) // 8)
     while now > FAR and size <= most:
         if distance(choosing, alone(choosing, [*added, *ranked[:size]])).point < now / 2:
-            before, after = (distance(scoring, alone(scoring, more)) for more in (added, [*added, *ranked[:size]]))
+            before, after = (
+                distance(confirming, alone(confirming, more)) for more in (added, [*added, *ranked[:size]])
+            )
             return ranked[:size] if (before - after).point >= CLOSER else []
         size *= 2
     return []
 
 
-def _idle(choosing: Experiment, scoring: Experiment, added: list[Unit], tried: Sequence[Unit]) -> dict[Unit, Estimate]:
+def _idle(choosing: Experiment, confirming: Experiment, added: list[Unit], tried: Sequence[Unit]) -> list[Unit]:
     """In the mended circuit, since whatever feeds a missing unit would look idle without it."""
-    idle = _spare(choosing, scoring, tried, lambda half, units: alone(half, added, units))
+    idle = _spare(choosing, confirming, tried, lambda half, units: alone(half, added, units))
     if distance(choosing, alone(choosing, added)).point <= _BROKEN:
         return idle
     # In a circuit that hardly works every unit looks idle, so the whole model must do without it too.
-    return {unit: idle[unit] for unit in _spare(choosing, scoring, list(idle), ablated)}
+    return _spare(choosing, confirming, idle, ablated)
 
 
-def _spare(choosing: Experiment, scoring: Experiment, tried: Sequence[Unit], without: _Without) -> dict[Unit, Estimate]:
+def _spare(choosing: Experiment, confirming: Experiment, tried: Sequence[Unit], without: _Without) -> list[Unit]:
     spare = list(tried)
-    for half in (choosing, scoring):
+    for half in (choosing, confirming):
         whole, effect = without(half, ()), half.universe_effect()
         losses = {unit: (whole - without(half, [unit])).share_of(effect) for unit in spare}
         prepare(losses.values())
@@ -122,7 +133,7 @@ def _spare(choosing: Experiment, scoring: Experiment, tried: Sequence[Unit], wit
         ]
         if half is choosing:
             spare = _spare_together(half, without, sorted(spare, key=lambda unit: losses[unit].mean_absolute.point))
-    return {unit: losses[unit] for unit in sorted(spare, key=list(tried).index)}
+    return sorted(spare, key=list(tried).index)
 
 
 def _spare_together(experiment: Experiment, without: _Without, spare: Sequence[Unit]) -> list[Unit]:
@@ -136,10 +147,13 @@ def _spare_together(experiment: Experiment, without: _Without, spare: Sequence[U
     return list(spare[:safe])
 
 
-def _backups(choosing: Experiment, scoring: Experiment, scores: dict[Unit, float]) -> dict[Unit, Backup]:
-    def effects(half: Experiment, role: Role, unit: Unit) -> Backup:
-        sites = half.role_sites(role)
-        return Backup(role.name, half.noising([Site(unit)]), half.noising([*sites, Site(unit)]) - half.noising(sites))
+def _backup(experiment: Experiment, role: Role, unit: Unit) -> Backup:
+    sites, noising = experiment.role_sites(role), experiment.noising
+    return Backup(role.name, noising([Site(unit)]), noising([*sites, Site(unit)]) - noising(sites))
+
+
+def _backups(choosing: Experiment, confirming: Experiment, scores: dict[Unit, float]) -> dict[Unit, Role]:
+    """Each comes with the role whose ablation brings it out."""
 
     def growth(backup: Backup) -> Estimate:
         return backup.after - backup.before.map(np.maximum, 0)
@@ -152,14 +166,11 @@ def _backups(choosing: Experiment, scoring: Experiment, scores: dict[Unit, float
         }
         likely = {unit: size for unit, size in growths.items() if size > BACKS_UP / 2} if now else scores
         trials += [(role, unit) for unit in outside(choosing, likely)[:_TRIED_AS_BACKUPS]]
-    sizes = dict(zip(trials, points(growth(effects(choosing, *trial)) for trial in trials), strict=True))
-    chosen = {
-        trial: effects(scoring, *trial) for trial in sorted(trials, key=sizes.__getitem__) if sizes[trial] >= BACKS_UP
-    }
-    prepare(map(growth, chosen.values()))
+    sizes = dict(zip(trials, points(growth(_backup(choosing, *trial)) for trial in trials), strict=True))
+    chosen = [trial for trial in sorted(trials, key=sizes.__getitem__) if sizes[trial] >= BACKS_UP]
+    again = {trial: growth(_backup(confirming, *trial)) for trial in chosen}
+    prepare(again.values())
     found = {
-        unit: one
-        for (_, unit), one in chosen.items()
-        if growth(one).point >= BACKS_UP / 2 and growth(one).differs_from_zero
+        unit: role for (role, unit), size in again.items() if size.point >= BACKS_UP / 2 and size.differs_from_zero
     }
-    return dict(sorted(found.items(), key=lambda item: -growth(item[1]).point))
+    return dict(sorted(found.items(), key=lambda item: -again[item[1], item[0]].point))

@@ -18,9 +18,10 @@ from ..units.sites import Site, Unit
 
 
 def alone(experiment: Experiment, added: Iterable[Unit] = (), without: Collection[Unit] = ()) -> Run:
-    """What is added runs at all positions."""
-    kept = experiment.level.sites(experiment.circuit, (unit for unit in experiment.units if unit not in without))
-    return experiment.alone([*kept, *map(Site, added)])
+    """An added edge runs where its sender is said to act, as it would in a file. Other units run at all positions."""
+    circuit, level = experiment.circuit, experiment.level
+    kept = level.sites(circuit, (unit for unit in experiment.units if unit not in without))
+    return experiment.alone([*kept, *(level.sites(circuit, added) if level is EDGES else map(Site, added))])
 
 
 def ablated(experiment: Experiment, without: Collection[Unit]) -> Run:

@@ -75,13 +75,7 @@ def rerun(
     if "model" in config.handed_in and "model" not in overrides:
         raise InputError("The result's model was given in memory. Save it with save_pretrained, and give --model.")
     script = _script(config, script_file)
-    # A result may come from anyone, so it does not get to say where files are written.
-    settings = replace(
-        settings_of({"level": config.level} | stored.config), no_cache=True, save_subspaces=None, repair=None
-    )
-    if "model" in overrides:
-        settings = replace(settings, revision=None)
-    settings, in_memory, changes = _with_stored_inputs(replace(settings, **overrides), config)
+    settings, in_memory, changes = _with_stored_inputs(settings_to_repeat(stored, overrides), config)
 
     def repeat(settings: Settings) -> tuple[Report, list[str]]:
         if script is None:
@@ -94,6 +88,13 @@ def rerun(
         except ModelNotLoaded:
             reporter.notice(f"The commit {commit} of {settings.model} cannot be loaded. Trying the current one.")
     return repeat(settings)
+
+
+def settings_to_repeat(stored: Report, overrides: dict[str, Any]) -> Settings:
+    settings = settings_of({"level": StoredConfig.of(stored).level} | stored.config)
+    # A result may come from anyone, so it does not get to say where files are written.
+    settings = replace(settings, no_cache=True, save_subspaces=None, repair=None)
+    return replace(replace(settings, revision=None) if "model" in overrides else settings, **overrides)
 
 
 def _script(config: StoredConfig, file: str | None) -> Script | None:
@@ -140,7 +141,7 @@ def _with_stored_inputs(settings: Settings, config: StoredConfig) -> tuple[Setti
 
 def claim_of(circuit: dict[str, Any]) -> dict[str, Any]:
     """Without what older results did not store of a circuit."""
-    return {key: value for key, value in circuit.items() if key not in ("level", "scores")}
+    return {key: value for key, value in circuit.items() if key not in ("level", "positions", "scores")}
 
 
 def _task_now(file: str) -> Any:

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..circuits.circuit import NO_CIRCUIT, Circuit
 from ..circuits.dictionaries import check_sources, files_of, sources_of
-from ..circuits.files import find_circuit, from_heads_flag, named_circuit
-from ..circuits.levels import level_for
+from ..circuits.files import check_readable_as, find_circuit, from_heads_flag, named_circuit, published_file
+from ..circuits.levels import LEVELS, level_for
 from ..errors import InputError
-from ..files.text import check_writable, make_folder, sha256_of
+from ..files.documents import field_name
+from ..files.text import check_writable, is_among, make_folder, sha256_of
+from ..models.hub import base_of
 from ..prompts.columns import columns_of
 from ..prompts.files import read_pairs
 from ..prompts.in_memory import as_json, pairs_in_memory
@@ -25,6 +27,11 @@ if TYPE_CHECKING:
 
 DEFAULT_TASK = "ioi"
 OWN_PROMPTS = "prompts"  # the name of prompts that come from no file
+# What transformers reads of a folder, in which a user may also keep results.
+_MODEL_FILES = (
+    *("*config.json", "*.safetensors*", "tokenizer*", "*.model", "*.jinja"),
+    *("vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
+)
 
 
 @dataclass(frozen=True)
@@ -94,12 +101,31 @@ def check_options(settings: Settings) -> None:
     read_other_circuit(settings)
     if settings.repair is not None:
         check_writable(path := Path(settings.repair), "--repair")
+        check_readable_as(path, "--repair")
         if len(settings.tasks) > 1:
             raise InputError("--repair writes one circuit. Name one task.")
-        if any(path.resolve() == Path(name).resolve() for name in settings.files):
+        if is_input(path, settings):
             raise InputError(f"--repair {path} would overwrite a file that this command reads. Choose another name.")
     if settings.save_subspaces is not None:
         make_folder(Path(settings.save_subspaces), "--save-subspaces")
+
+
+def is_input(path: Path, settings: Settings) -> bool:
+    """Whether a run with these settings reads this file."""
+    if not path.is_file():
+        return False
+    model = Path(settings.model)
+    folders = [model, Path(base[0])] if (base := base_of(model)) else [model]
+    files: list[str | Path] = [
+        *settings.files,
+        *(published_file(field_name(name)) for name in (*settings.files, DEFAULT_TASK)),
+        *(file for folder in folders for pattern in _MODEL_FILES for file in folder.glob(pattern)),
+    ]
+    # A circuit can be slow to read, so it is asked for its dictionaries only where this file could be one's.
+    if is_among(path, files_of(str(path.resolve().parent))):
+        for circuit in (read_circuit(settings), read_other_circuit(settings)):
+            files += (file for source in dictionary_sources(settings, circuit).values() for file in files_of(source))
+    return is_among(path, files)
 
 
 def read_inputs(settings: Settings, in_memory: InMemory = NOTHING_IN_MEMORY) -> Inputs:
@@ -126,6 +152,24 @@ def dictionary_sources(settings: Settings, circuit: Circuit | None) -> dict[str,
     """The flag overrides the circuit's file, name by name."""
     flagged = sources_of((entry.partition("=")[::2] for entry in settings.dictionary), "--dictionary")
     return dict((circuit.dictionaries if circuit else ()) + flagged)
+
+
+def with_flags_in_it(circuit: Circuit, settings: Settings) -> Circuit:
+    """The claim that these flags make of it, so that its file needs none of them."""
+    circuit = replace(
+        circuit,
+        level=circuit.level if settings.level_asked == "auto" else LEVELS[settings.level_asked].name,
+        dictionaries=tuple(dictionary_sources(settings, circuit).items()),
+        errors=settings.errors or circuit.errors,
+    )
+    return at_positions_asked(circuit, settings)
+
+
+def at_positions_asked(circuit: Circuit, settings: Settings) -> Circuit:
+    """The flag overrides the circuit's file."""
+    if settings.positions is None:
+        return circuit
+    return circuit.everywhere() if settings.positions == "all" else circuit.as_declared()
 
 
 def read_circuit(settings: Settings, circuit: Circuit | None = None) -> Circuit | None:

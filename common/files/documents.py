@@ -74,9 +74,9 @@ def validate(schema: type[S], data: Any, where: str) -> S:
         raise InputError(f"{where}{', at ' if place else ''}{place}: {message}") from error
 
 
-def read_document(path: Path) -> Any:
+def read_document(path: Path, max_json_bytes: int = MAX_JSON_BYTES) -> Any:
     if path.suffix.lower() == ".json":
-        return parse_json(read_text(path, MAX_JSON_BYTES), str(path))
+        return parse_json(read_text(path, max_json_bytes), str(path))
     return parse_yaml(read_text(path, MAX_YAML_BYTES), str(path))
 
 

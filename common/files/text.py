@@ -16,6 +16,10 @@ MEGABYTE = 2**20
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
+class NotWritten(InputError):
+    """A file that the user asked for could not be written, once the work was done."""
+
+
 def printable(text: str) -> str:
     """With control characters spelt out: a terminal would obey them, and XML forbids them."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
@@ -71,3 +75,19 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft = Path(folder, target.name)
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
         draft.replace(target)
+
+
+def write_output(path: Path, content: str | bytes, flag: str) -> None:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise NotWritten(f"Cannot write {flag} {path}: {error.strerror}. Choose another place.") from error
+
+
+def is_among(path: Path, files: Iterable[str | Path]) -> bool:
+    """Whether it is one of these existing files, under whatever name or link."""
+    for file in files:
+        with suppress(OSError, ValueError):
+            if path.samefile(file):
+                return True
+    return False

@@ -18,9 +18,9 @@ from ..circuits.files import to_document
 from ..circuits.levels import HEADS, LEVELS
 from ..errors import InputError, NonFinite, NotApplicable, unknown
 from ..experiment.experiment import Experiment
+from ..experiment.found_on import as_found_on, digests_of, on_examples
 from ..experiment.inputs import dictionary_sources
 from ..experiment.setup import at_level, fitted, with_caveat
-from ..prompts.pairs import Example
 from ..settings import Settings
 from ..stats.arithmetic import Array
 from ..stats.estimates import prepare
@@ -77,23 +77,21 @@ class Discovery:
 
 def split_for_discovery(experiment: Experiment, count: int = _PROMPTS) -> tuple[Experiment, Experiment]:
     """On prompts to discover on, and on prompts to test on. They share none."""
-    prompts, examples, sampler = experiment.prompts, experiment.examples, experiment.sampler
-
-    def on(some: Sequence[Example]) -> Experiment:
-        return replace(experiment, engine=experiment.engine.on(replace(prompts, examples=some)), only_rows=None)
-
+    examples, sampler = experiment.examples, experiment.sampler
     if sampler and len(others := sampler.apart("discovery", count, examples)) >= count // 2:
-        return on(others), experiment
-    distinct = sorted({example.clean.tokens for example in examples})
+        return on_examples(experiment, others), experiment
+    digests = digests_of(experiment)
+    digest_of = {example.clean.tokens: digest for example, digest in zip(examples, digests, strict=True)}
+    distinct = list(dict.fromkeys(digest_of[tokens] for tokens in sorted(digest_of)))
     if len(distinct) < 8:
         raise InputError(
             "Discovering a circuit needs at least 8 distinct prompts. Add some, or give --circuit or --heads."
         )
     order = np.random.default_rng(experiment.settings.seed).permutation(len(distinct))
     seen = {distinct[index] for index in order[: min(_PROMPTS, len(distinct) // 2)]}
-    used, left = ([e for e in examples if (e.clean.tokens in seen) == side] for side in (True, False))
+    used, left = ([e for e in examples if (digest_of[e.clean.tokens] in seen) == side] for side in (True, False))
     caveat = f"Discovery takes {len(used)} of the prompts, and the circuit is tested on the other {len(left)}."
-    return on(used), with_caveat(on(left), caveat)
+    return on_examples(experiment, used), with_caveat(on_examples(experiment, left), caveat)
 
 
 def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:
@@ -119,7 +117,7 @@ def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:
         f"Discovered by circuit-assay on {len(experiment.rows)} prompts, where it keeps {found.faithfulness:z.2f} of "
         "the effect"
     )
-    circuit = replace(found.circuit, model=model.name, task=experiment.name, source=source)
+    circuit = as_found_on(replace(found.circuit, model=model.name, task=experiment.name, source=source), experiment)
     dictionaries = tuple(dictionary_sources(experiment.settings, None).items())
     return replace(found, circuit=replace(circuit, dictionaries=dictionaries, errors=experiment.settings.errors))
 

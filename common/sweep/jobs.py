@@ -13,7 +13,7 @@ from ..evaluation.metric import Assay
 from ..evaluation.runner import run_with
 from ..evaluation.scripts import find_script
 from ..experiment.inputs import read_inputs
-from ..files.text import write_atomically
+from ..files.text import write_output
 from ..installation import PACKAGE
 from ..reporter import Reporter
 from ..settings import Settings
@@ -53,14 +53,15 @@ def work(spec: Path, reporter: Reporter) -> None:
         for name, file in document["files"].items():
             script = find_script(name)
             assert isinstance(script, Assay)
-            write_atomically(Path(file), run_with(evaluator, script.name, [script]).model_dump_json(indent=1))
+            report = run_with(evaluator, script.name, [script])
+            write_output(Path(file), report.model_dump_json(indent=1), "--out-dir")
 
 
 def command_for(cell: Cell, logs: Path) -> list[str]:
     """Its last word is the file that describes the job."""
     files = {script: str(cell.files[script]) for script in cell.missing()}
     spec = logs / f"{Path(next(iter(files.values()))).stem}.job"
-    write_atomically(spec, json.dumps({"settings": asdict(cell.settings), "files": files}))
+    write_output(spec, json.dumps({"settings": asdict(cell.settings), "files": files}), "--out-dir")
     return [sys.executable, str(sys.modules[PACKAGE].__file__), "job", str(spec)]
 
 

@@ -2,8 +2,8 @@
 
 Outside units are ranked by gradients and tried by exact patching. The one that brings the circuit closest to the model
 is added, and so on. Units whose removal then changes nothing are idle, and outside units whose effect grows once a role
-is ablated are backups. All are chosen on one half of the prompts and reported on the other. The value is F of the
-mended circuit, which `--repair FILE` writes.
+is ablated are backups. All are chosen on some prompts, confirmed on others, and reported on a third set that chose
+nothing. The value is F of the mended circuit, which `--repair FILE` writes.
 
 Establishes: which changes bring the claim nearer to the model on prompts that they were not chosen on.
 
@@ -17,9 +17,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from circuit_assay import Experiment, Measurement, main, metric
+from circuit_assay.common.diagnosis.parts import parts_of
 from circuit_assay.common.diagnosis.repair import kinship_of, mended, write
 from circuit_assay.common.diagnosis.search import FAR, diagnosis_of
 from circuit_assay.common.diagnosis.trials import alone, distance
+from circuit_assay.common.experiment.found_on import as_found_on
 from circuit_assay.common.experiment.measurement import Listing
 
 NAMED = 6
@@ -31,18 +33,19 @@ def _some(units: Collection[object]) -> str:
 
 @metric("diagnose", "D1", headline="repaired_faithfulness", null=None, options=("repair",))
 def measure(experiment: Experiment) -> Measurement:
-    choosing, scoring = experiment.halves()
+    choosing, confirming, scoring = parts = parts_of(experiment)
     float(scoring.faithfulness(before := alone(scoring)))  # before the long work
-    found = diagnosis_of(choosing, scoring)
-    after = alone(scoring, found.added, found.idle)
-    kept, repaired = scoring.faithfulness(before), scoring.faithfulness(after)
+    found = diagnosis_of(parts)
     kin = {unit: kinship_of(choosing, unit) for unit in found.missing}
+    circuit = as_found_on(mended(experiment, found.added, found.idle, kin), choosing, confirming)
+    after = alone(scoring.with_circuit(circuit))
+    kept, repaired = scoring.faithfulness(before), scoring.faithfulness(after)
     changes = [
         *[f"Missing: {_some(found.missing)}."] * bool(found.missing),
         *[f"{len(found.together)} more {experiment.level.name} help only together."] * bool(found.together),
         *[f"Idle: {_some(found.idle)}."] * bool(found.idle),
     ]
-    result = f"F goes from {kept:z.2f} to {repaired:z.2f} on {len(scoring.rows)} other prompts."
+    result = f"F goes from {kept:z.2f} to {repaired:z.2f} on {len(scoring.rows)} prompts that chose nothing."
     warnings = []
     if float(distance(scoring, after)) > FAR:
         warnings.append(
@@ -51,12 +54,11 @@ def measure(experiment: Experiment) -> Measurement:
     if found.n_tried_as_idle < len(experiment.units):
         warnings.append(f"Only the {found.n_tried_as_idle} weakest {experiment.level.name} were tried as idle.")
     if path := experiment.settings.repair:
-        circuit = mended(experiment, found.added, found.idle, kin)
         if circuit.members:
             source = f"{circuit.name}, mended by circuit-assay. {result}"
-            write(replace(circuit, name=Path(path).stem, source=source), Path(path))
+            write(replace(circuit, name=Path(path).stem, source=source), Path(path), experiment.reporter)
         else:
-            warnings.append(f"{path} was not written, since no unit is left.")
+            experiment.reporter.show(f"{path} was not written, since no unit is left.")
     return Measurement(
         repaired,
         {

@@ -1,0 +1,90 @@
+"""The files that a command writes: none replaces an input, and none that fails costs the result."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from ..errors import InputError
+from ..evaluation.results import Report
+from ..files.text import NotWritten, check_writable, is_among, write_output
+from ..settings import Settings
+
+if TYPE_CHECKING:
+    from ..report.terminal.progress import TerminalReporter
+
+_Content = TypeVar("_Content", str, bytes)
+
+
+def check_outputs(
+    outputs: Mapping[str, Path | None],
+    settings: Settings | None = None,
+    inputs: Sequence[Path] = (),
+    scripts: Sequence[str | None] = (),
+) -> None:
+    """Before any work. The settings add what they read and write, and a user's script the modules beside it."""
+    from ..experiment.inputs import is_input
+
+    code = [file for name in scripts if name for file in (Path(name), *Path(name).parent.glob("*.py"))]
+    repair = Path(settings.repair) if settings and settings.repair else None
+    taken = set()
+    for flag, path in {**outputs, "--repair": repair}.items():
+        if path:
+            check_writable(path, flag)
+            if is_among(path, [*inputs, *code]) or (settings and is_input(path, settings)):
+                raise InputError(f"{flag} {path} would overwrite a file that this command reads. Choose another name.")
+            if path.resolve() in taken:
+                raise InputError(f"{flag} {path} would overwrite another file of this command. Choose another name.")
+            taken.add(path.resolve())
+
+
+class Writer:
+    """Goes on after a file that cannot be written, and remembers it."""
+
+    def __init__(self) -> None:
+        self.failures: list[NotWritten] = []
+
+    def write(
+        self, path: Path, content: _Content, flag: str, how: Callable[[Path, _Content, str], None] = write_output
+    ) -> bool:
+        """Returns whether it was written."""
+        try:
+            how(path, content, flag)
+        except NotWritten as error:
+            self.failures.append(error)
+            return False
+        return True
+
+    def deliver(self, report: Report, *, json: bool, out: Path | None, show: Callable[[Report], None]) -> None:
+        """The file is written first, since a closed pipe ends the program."""
+        text = report.model_dump_json(indent=1) + "\n"
+        if out:
+            self.write(out, text, "--out")
+        if json:
+            sys.stdout.buffer.write(text.encode())
+        else:
+            show(report)
+
+    def reporter(self, debug: bool) -> "TerminalReporter":
+        """One that passes on the files which a metric could not write."""
+        from ..report.terminal.progress import TerminalReporter
+
+        failures = self.failures
+
+        class Passing(TerminalReporter):
+            def broke(self, error: Exception) -> None:
+                super().broke(error)
+                if isinstance(error, NotWritten):
+                    failures.append(error)
+
+        return Passing(debug)
+
+
+@contextmanager
+def writing() -> Iterator[Writer]:
+    """Ends in one error if any file was not written, and so only after the result has been printed."""
+    yield (writer := Writer())
+    if writer.failures:
+        first, *others = writer.failures
+        raise InputError(f"{first} Of the other files, {len(others)} failed too." if others else str(first))
