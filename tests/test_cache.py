@@ -6,12 +6,15 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import huggingface_hub
 import pytest
 
 import planted
-from circuit_assay.common.evaluation import cache
+from circuit_assay.common.evaluation import cache, evaluator, fingerprints
 from circuit_assay.common.evaluation.scripts import all_scripts
+from circuit_assay.common.models.hub import newest_commit
 from helpers import ROOT, near
 
 
@@ -80,6 +83,22 @@ def test_edited_code_is_noticed_in_the_core_and_in_a_new_script(on_chain, checko
     assert run() == (0, near(3))
 
 
+EDITING = """import sys, pathlib, circuit_assay as ca
+from circuit_assay.common.evaluation import fingerprints
+with pathlib.Path("common/stats/estimates.py").open("a") as core:
+    core.write("# edited after its import")
+print(ca.run("mediation_v2", model=sys.argv[1], prompts=sys.argv[2], heads="1.0", n_null=0)["provenance"]["code"])
+print(fingerprints._of_source())
+"""
+
+
+def test_a_process_whose_own_source_is_edited_neither_caches_nor_claims_that_source(on_chain, checkout, cache_folder):
+    command = [sys.executable, "-c", EDITING, on_chain[1], on_chain[-1]]
+    done = subprocess.run(command, cwd=checkout, capture_output=True, check=True)
+    claimed, on_disk = done.stdout.split()
+    assert (claimed != on_disk, list(cache_folder.iterdir()), b"own source" in done.stderr) == (True, [], True)
+
+
 @pytest.mark.parametrize(
     "damage", [lambda text: text[:200], lambda text: text.replace(b'"value":', b'"value":1'), lambda _: b"\xff"]
 )
@@ -97,6 +116,53 @@ def test_two_revisions_of_a_hub_model_are_told_apart(ask, hub):
     assert [at("early"), at("late"), at("early")] == [(0, near(0.6)), (0, near(1)), (1, near(0.6))]
     (hub / "refs" / "early").write_text("b" * 40)
     assert at("early") == (0, near(1))
+
+
+@pytest.fixture
+def upstream(hub, monkeypatch):
+    """A mock of the hub, whose main branch is at `commit`. As a download would, loading moves the local copy there."""
+    state, real_load = SimpleNamespace(commit="a" * 40, asked=0), evaluator.load
+
+    def metadata(url, timeout):
+        state.asked += 1
+        assert timeout <= 5
+        if state.commit is None:
+            raise TimeoutError
+        return SimpleNamespace(commit_hash=state.commit)
+
+    def load(*arguments):
+        if state.commit:
+            (hub / "refs" / "main").write_text(state.commit)
+        return real_load(*arguments)
+
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", metadata)
+    monkeypatch.setattr(evaluator, "load", load)
+    return state
+
+
+def test_a_new_commit_on_the_hub_is_noticed_and_a_silent_hub_leaves_the_local_copy(ask, upstream):
+    def at(commit):
+        upstream.commit = commit
+        return ask("--model", "lab/planted", "--heads", "0.0")
+
+    assert [at("a" * 40), at("a" * 40), at(None)] == [(0, near(0.6)), (1, near(0.6)), (1, near(0.6))]
+    assert [at("b" * 40), at(None)] == [(0, near(1)), (1, near(1))]
+    upstream.asked = 0
+    assert (ask("--model", "lab/planted", "--revision", "a" * 40, "--heads", "0.0")[1], upstream.asked) == (
+        near(0.6),
+        0,
+    )
+
+
+def test_a_new_commit_of_an_adapters_base_is_noticed(upstream, hub, tmp_path):
+    def key(commit):
+        upstream.commit = commit
+        return fingerprints.of_weights(str(tmp_path / "adapter"), None, newest_commit)
+
+    (hub / "refs" / "main").write_text("a" * 40)
+    (tmp_path / "adapter").mkdir()
+    (tmp_path / "adapter" / "adapter_config.json").write_text('{"base_model_name_or_path": "lab/planted"}')
+    assert key(None) == key("a" * 40) != key("b" * 40)
 
 
 def test_readers_never_see_a_half_written_entry(ask, cache_folder):

@@ -1,6 +1,9 @@
 """A user's own metric or protocol, as a function or a script."""
 
+import importlib
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -28,7 +31,7 @@ if __name__ == "__main__":
 @pytest.fixture
 def script(saved, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
     (tmp_path / "mine").mkdir()
     saved("mine/beside.py", "SCALE = 1")
     yield saved("mine/zeroing.py", SCRIPT).relative_to(tmp_path)
@@ -94,7 +97,6 @@ def test_a_function_with_a_built_in_name_neither_reads_nor_fills_the_cache(on_ch
 
 def test_a_script_takes_the_usual_flags_and_an_edit_beside_it_is_noticed(cli, on_chain, script, saved):
     def run():
-        sys.modules.pop("beside", None)  # as in a new process
         flags = "--heads", "L0H0,L1H0,L2H0", "--n-null", 19, "--json", "--check"
         status, out, _ = cli("run", f"./{script}", *on_chain, *flags)
         (result,), cached = json.loads(out)["results"], json.loads(out)["provenance"]["cached_results"]
@@ -103,6 +105,81 @@ def test_a_script_takes_the_usual_flags_and_an_edit_beside_it_is_noticed(cli, on
     assert [run(), run()] == [(0, "Cost of zeroing", near(1), 19, cached) for cached in (0, 1)]
     saved("mine/beside.py", "SCALE = 0.25")
     assert run() == (1, "Cost of zeroing", near(0.25), 19, 0)
+
+
+@pytest.fixture
+def scaled(on_chain, script):
+    """The script's value, which is its helper's SCALE, and whether it came from the cache."""
+
+    def run(file=script):
+        report = ca.run(file, model=on_chain[1], prompts=on_chain[-1], heads="L1H0", n_null=0)
+        return report["results"][0]["value"], report["provenance"]["cached_results"]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"beside.py": "SCALE = 1"},
+        {
+            "beside.py": "from parts import SCALE",
+            "parts/__init__.py": "from .b import SCALE",
+            "parts/b.py": "SCALE = 1",
+        },
+        {"beside.py": "from bare.deep import b\nSCALE = b.SCALE", "bare/deep/b.py": "SCALE = 1"},
+    ],
+)
+def test_a_helper_that_is_edited_between_two_runs_is_imported_anew(scaled, script, files):
+    for name, text in files.items():
+        (last := script.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        last.write_text(text)
+    assert [scaled(), scaled()] == [(near(1), 0), (near(1), 1)]
+    written = last.stat().st_mtime_ns
+    last.write_text("SCALE = 2")
+    os.utime(last, ns=(written, written))  # as within one second, where Python would trust its bytecode
+    assert [scaled(), scaled()] == [(near(2), 0), (near(2), 1)]
+
+
+def test_two_scripts_have_each_their_own_helper_of_one_name(scaled, script):
+    other = shutil.copytree(script.parent, script.parent.with_name("other"))
+    (other / "beside.py").write_text("SCALE = 3")
+    assert [scaled(), scaled(other / script.name)] == [(near(1), 0), (near(3), 0)]
+
+
+def test_a_helper_that_the_user_imported_is_left_alone_and_nothing_is_cached(scaled, script, monkeypatch, cache_folder):
+    monkeypatch.syspath_prepend(script.parent.resolve())
+    beside = importlib.import_module("beside")
+    beside.SCALE = 5
+    assert scaled() == (near(5), 0)
+    (script.parent / "beside.py").write_text("SCALE = 0.25")
+    importlib.reload(beside)
+    assert (scaled(), list(cache_folder.iterdir())) == ((near(0.25), 0), [])
+
+
+def test_the_users_own_module_of_a_helpers_name_is_not_cached_as_that_helper(scaled, saved, monkeypatch, cache_folder):
+    monkeypatch.syspath_prepend(saved("beside.py", "SCALE = 5").parent)
+    importlib.import_module("beside")
+    assert (scaled(), list(cache_folder.iterdir())) == ((near(5), 0), [])
+
+
+def test_a_helper_that_is_imported_late_never_has_its_old_value_cached(scaled, script, monkeypatch):
+    monkeypatch.syspath_prepend(script.parent.resolve())
+    late = SCRIPT.replace("from beside import SCALE", "").replace(
+        "    return", "    from beside import SCALE\n    return"
+    )
+    script.write_text(late)
+    assert scaled() == (near(1), 0)
+    (script.parent / "beside.py").write_text("SCALE = 0.25")
+    scaled()
+    del sys.modules["beside"]  # as in a new process
+    assert scaled() == (near(0.25), 0)
+
+
+def test_a_helper_that_is_edited_during_a_run_is_not_cached(scaled, script, cache_folder):
+    edit = "    open('mine/beside.py', 'w').write('SCALE = 0.25')\n    return"
+    script.write_text(SCRIPT.replace("    return", edit))
+    assert (scaled(), list(cache_folder.iterdir())) == ((near(1), 0), [])
 
 
 def test_a_script_runs_alone_and_in_a_sweep(cli, on_chain, script, tmp_path):

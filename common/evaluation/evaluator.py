@@ -14,6 +14,7 @@ from ..circuits.receivers import inlets_named
 from ..experiment.experiment import Experiment, Partner
 from ..experiment.inputs import Inputs, PromptSpec, dictionary_sources, read_controls
 from ..experiment.setup import fitted, partner_beside, set_up, set_up_beside
+from ..models.hub import newest_commit
 from ..process import importing_libraries
 from ..reporter import Reporter
 from ..settings import Settings
@@ -40,7 +41,9 @@ class Evaluator(ExitStack):
         given = inputs.in_memory
         on_hub = not all(map(is_folder, dictionary_sources(settings, inputs.circuit).values()))  # of no known commit
         self._caching = not (settings.no_cache or given.model or given.score or given.script or on_hub)
-        self._weights = fingerprints.of_weights(settings.model, settings.revision) if self._caching else None
+        self._weights = None
+        if self._caching:
+            self._weights = fingerprints.of_weights(settings.model, settings.revision, newest_commit)
         self._entries: dict[tuple[object, ...], Entry] = {}
         self.load_seconds, self.n_cached = 0.0, 0
 
@@ -56,12 +59,13 @@ class Evaluator(ExitStack):
             question = self._question(metric, specs)
             # A cached result would not write the file.
             saves = any(getattr(self.settings, flag) for flag in ("save_subspaces", "repair") if flag in metric.options)
-            self._entries[name] = (None if saves else self._recall(question)) or self._compute(metric, specs, question)
+            recalled = None if saves else self._recall(metric, question)
+            self._entries[name] = recalled or self._compute(metric, specs, question)
         return self._entries[name]
 
     def _further(self, metric: Metric, specs: Sequence[PromptSpec], circuits: Sequence[int]) -> Array:
         question = fingerprints.digest(self._question(metric, specs), list(circuits))
-        found = cache.load(self._key(question), Values) if self._caching and self._weights else None
+        found = cache.load(self._key(question), Values) if self._caches(metric) else None
         if found is None:
             experiment = self._experiment(metric, specs)
             self._reporter.stage(f"{metric.name} on {experiment.name}, more random circuits")
@@ -71,7 +75,8 @@ class Evaluator(ExitStack):
                 self._reporter.broke(error)
                 self._reporter.notice(f"{metric.name} broke on random circuits, which count as doing as well: {error}")
                 return np.full(len(circuits), np.nan)
-            self._store(question, found := Values(values=[value if np.isfinite(value) else None for value in values]))
+            found = Values(values=[value if np.isfinite(value) else None for value in values])
+            self._store(metric, question, found)
         return np.array(found.values, float)
 
     @cached_property
@@ -90,7 +95,7 @@ class Evaluator(ExitStack):
         self.load_seconds = perf_counter() - started
         if self._caching:
             # Loading may have fetched the model, or a newer commit of it.
-            self._weights = model.revision or fingerprints.of_weights(self.settings.model, self.settings.revision)
+            self._weights = fingerprints.of_weights(self.settings.model, self.settings.revision)
         experiments = [first, *(set_up_beside(first.engine, spec, self.settings) for spec in others)]
         # Controls that do not fit are refused before the long work, too.
         controls = [set_up_beside(first.engine, spec, self.settings) for spec in read_controls(self.settings)]
@@ -104,8 +109,15 @@ class Evaluator(ExitStack):
     def _key(self, question: str) -> str:
         return fingerprints.digest(question, self._weights, fingerprints.of_code())
 
-    def _recall(self, question: str) -> Entry | None:
-        entry = cache.load(self._key(question), Entry) if self._caching and self._weights else None
+    def _caches(self, metric: Metric) -> bool:
+        """Keys are made of the files on disk, so those must be the code that runs."""
+        if self._caching and (reason := fingerprints.why_untrue(metric)):
+            self._reporter.notice(f"The cache is not used, since {reason}")
+            return False
+        return bool(self._caching and self._weights)
+
+    def _recall(self, metric: Metric, question: str) -> Entry | None:
+        entry = cache.load(self._key(question), Entry) if self._caches(metric) else None
         if entry:
             self.n_cached += 1
             for notice in entry.notices:
@@ -130,11 +142,11 @@ class Evaluator(ExitStack):
         entry = entry_of(metric, evaluate(metric, experiment).result, experiment)
         entry.provenance.skipped_rows = self._n_skipped
         if entry.result.outcome != "error":
-            self._store(question, entry)
+            self._store(metric, question, entry)
         return entry
 
-    def _store(self, question: str, answer: Entry | Values) -> None:
-        if self._caching and self._weights:
+    def _store(self, metric: Metric, question: str, answer: Entry | Values) -> None:
+        if self._caches(metric):
             try:
                 cache.store(self._key(question), answer)
             except OSError as error:

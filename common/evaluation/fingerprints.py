@@ -1,8 +1,8 @@
-"""Digests of everything that a result depends on. None of them needs torch or the network."""
+"""Digests of everything that a result depends on. None of them needs torch."""
 
 import hashlib
-import inspect
-from collections.abc import Iterable
+import uuid
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -10,11 +10,12 @@ from pathlib import Path
 from ..circuits.dictionaries import files_of
 from ..experiment.inputs import Inputs, PromptSpec, dictionary_sources, read_controls, read_other_circuit
 from ..files.text import sha256_of
-from ..models.hub import base_of, commit_of
+from ..models.hub import base_of, commit_of, official_name, snapshot_of
 from ..probes.files import read_stimuli
 from ..settings import OF_SOME_METRICS, Settings
 from .metric import Metric
 from .provenance import packages
+from .script_sources import script_files, stamps_of, why_not_as_on_disk
 from .scripts import own_files
 
 # Flags that name files count by their content, and these others change no number.
@@ -23,6 +24,7 @@ _NOT_AS_WRITTEN = (
     "against",
     *("batch_size", "no_cache", "repair"),
 )
+_OWN_AT_IMPORT = stamps_of(own_files())
 
 
 def digest(*parts: object) -> str:
@@ -50,32 +52,56 @@ def of_question(metric: Metric, specs: Iterable[PromptSpec], inputs: Inputs, set
     )
 
 
-def of_weights(name: str, revision: str | None, is_base: bool = False) -> str | None:
-    """A hub model's commit, or the state of a folder's files and of its adapter's base. None before a download."""
-    if Path(name).is_dir():
+def of_weights(
+    name: str, revision: str | None, commit: Callable[[str, str | None], str | None] = commit_of
+) -> str | None:
+    """A hub model's commit or the state of a folder's files, and the same of an adapter's base.
+
+    It is None before a download. `commit` says where a commit is looked up.
+    """
+
+    def of_one(name: str, revision: str | None) -> str | None:
+        if not Path(name).is_dir():
+            return commit(name, revision)
         files = ((file.name, file.stat()) for file in sorted(Path(name).iterdir()) if file.is_file())
-        own = digest(Path(name).resolve(), [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in files])
-        if is_base or not (base := base_of(Path(name))):
-            return own
-        return (weights := of_weights(*base, is_base=True)) and digest(own, weights)
-    return commit_of(name, revision)
+        return digest(Path(name).resolve(), [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in files])
+
+    name = official_name(name)
+    own, folder = of_one(name, revision), Path(name) if Path(name).is_dir() else snapshot_of(name, revision)
+    if not (base := folder and base_of(folder)):
+        return own
+    return (weights := of_one(*base)) and digest(own, weights)
+
+
+def of_code() -> str:
+    """The source itself, since a version number stays the same while a checkout is edited.
+
+    After an edit, a process may be running a mixture of old and new modules, which is like no other code.
+    """
+    return digest(uuid.uuid4()) if _is_edited() else _of_source()
 
 
 @cache
-def of_code() -> str:
-    """The source itself, since a version number stays the same while a checkout is edited."""
+def _of_source() -> str:
     return digest(packages(), [file.read_bytes() for file in sorted(own_files())])
 
 
 def of_script(metric: Metric) -> str | None:
-    """For a user's script: its code, that of the metric's function, and the modules beside them."""
+    """For a user's script: its code, that of the metric's function, and the modules and packages beside them."""
     if metric.file is None:
         return None
-    scripts = {Path(metric.file).resolve()}
-    if inspect.isfunction(metric.function):
-        scripts.add(Path(inspect.getfile(metric.function)).resolve())
-    files = {*scripts, *(file for script in scripts for file in script.parent.glob("*.py"))}
-    return digest(Path(metric.file).name, list(sha256_of(sorted(map(str, files))).values()))
+    return digest(Path(metric.file).name, list(sha256_of(sorted(map(str, script_files(metric)))).values()))
+
+
+def why_untrue(metric: Metric) -> str | None:
+    """Why the digests of the files may not be those of the code that runs, if there is a reason."""
+    if _is_edited():
+        return "circuit-assay's own source has changed since this process imported it. Start Python again."
+    return why_not_as_on_disk(metric)
+
+
+def _is_edited() -> bool:
+    return stamps_of(own_files()) != _OWN_AT_IMPORT
 
 
 def _content(spec: PromptSpec) -> object:

@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 import sys
 import traceback
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -15,6 +16,7 @@ from typing import Any
 from ..errors import InputError, unknown
 from ..installation import PACKAGE, ROOT
 from .metric import Assay, Metric, Script, Study
+from .script_sources import FromSource, fresh_helpers, note_loaded
 
 NUMBERED = ("05_mediation", "05_mediation_v2", "24_pse", "G2b_atp_star", "63_cross_task_overlap")
 
@@ -38,7 +40,8 @@ def find_script(name: str) -> Script:
     """A user's .py file, or a built-in script by name, id or file name."""
     path = Path(name)
     if path.suffix == ".py" and path.is_file() and path.resolve() not in own_files():
-        return from_file(_declared_in(path), name)
+        with fresh_helpers(path) as imported_before:
+            return from_file(_declared_in(path), name, imported_before)
     wanted = name.casefold().removesuffix(".py").replace("-", "_").rpartition("/")[2]
     scripts = all_scripts()
     for module, script in scripts.items():
@@ -49,15 +52,17 @@ def find_script(name: str) -> Script:
     raise unknown("metric or protocol", name, (script.name for script in scripts.values()))
 
 
-def from_file(script: Script, file: str) -> Script:
+def from_file(script: Script, file: str, imported_before: Sequence[str] = ()) -> Script:
     """Marks a user's script with its file, by which its results are cached and repeated."""
     if isinstance(script, Study) or Path(file).resolve() in own_files():
         return script
     if isinstance(script, Metric):
-        return replace(script, file=file)
-    protocol = copy.copy(script)
-    protocol.file, protocol.table = file, [(replace(metric, file=file), bar) for metric, bar in script.table]
-    return protocol
+        marked: Assay = replace(script, file=file)
+    else:
+        marked = protocol = copy.copy(script)
+        protocol.file, protocol.table = file, [(replace(metric, file=file), bar) for metric, bar in script.table]
+    note_loaded(marked, imported_before)
+    return marked
 
 
 @cache
@@ -82,14 +87,14 @@ def _declared_in(path: Path) -> Assay:
 
 def _executed(path: Path) -> dict[str, Any]:
     """As under `python PATH`, it may import the modules beside it."""
-    spec = spec_from_file_location(f"{PACKAGE}_script_{path.stem}", path.resolve())
+    name = f"{PACKAGE}_script_{path.stem}"
+    spec = spec_from_file_location(name, path.resolve(), loader=FromSource(name, str(path.resolve())))
     assert spec and spec.loader
     # Dataclasses look their module up by its name.
     sys.modules[spec.name] = module = module_from_spec(spec)
     sys.path.insert(0, folder := str(path.resolve().parent))
     try:
-        # Not from cached bytecode, which misses an edit within the same second.
-        exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(module))
+        spec.loader.exec_module(module)
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
         where = f"{path}, line {lines[-1]}" if lines else path

@@ -1,11 +1,13 @@
-"""A model's names, and what the local copy of the hub knows of it, without torch or the network."""
+"""A model's names, and its commit in the local copy of the hub or on the hub itself. None of it needs torch."""
 
 import json
+import logging
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
 ADAPTER_CONFIG = "adapter_config.json"
+_HUB_TIMEOUT = 3  # seconds
 _RENAMED = {"openai-community/gpt2": "gpt2", "distilbert/distilgpt2": "distilgpt2"}
 
 
@@ -18,6 +20,16 @@ def canonical_name(name: str) -> str:
     """One spelling for all names of a model."""
     official = str(Path(name).resolve()) if Path(name).is_dir() else official_name(name).casefold()
     return _RENAMED.get(official, official)
+
+
+def may_be_same_model(one: str, other: str) -> bool:
+    """A folder, or a name with no owner, is taken for any owner's model of that name."""
+    if canonical_name(one) == canonical_name(other):
+        return True
+    if all("/" in name and not Path(name).is_dir() for name in (one, other)):
+        return False
+    ones, others = ({Path(name).name.casefold(), Path(canonical_name(name)).name.casefold()} for name in (one, other))
+    return bool(ones & others)
 
 
 @cache
@@ -35,6 +47,12 @@ def _aliases() -> dict[str, str]:
 
 def commit_of(name: str, revision: str | None) -> str | None:
     """None for a folder, and for a model that has not been downloaded."""
+    snapshot = snapshot_of(name, revision)
+    return snapshot.name if snapshot else None
+
+
+def snapshot_of(name: str, revision: str | None) -> Path | None:
+    """The local copy's folder."""
     from huggingface_hub import try_to_load_from_cache
 
     if Path(name).is_dir():
@@ -43,7 +61,29 @@ def commit_of(name: str, revision: str | None) -> str | None:
         config = try_to_load_from_cache(name, "config.json", revision=revision)
     except ValueError:  # not a hub name
         return None
-    return Path(config).parent.name if isinstance(config, str) else None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def newest_commit(name: str, revision: str | None) -> str | None:
+    """The commit that loading a downloaded model would use: the hub's, or without an answer the local copy's.
+
+    It fetches nothing. A newer config with no weights beside it would keep the model from loading offline.
+    """
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    local = commit_of(name, revision)
+    if local in (None, revision):
+        return local
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)  # it would print the hub's advice to log in, on every command
+    try:
+        url = hf_hub_url(name, "config.json", revision=revision)
+        return get_hf_file_metadata(url, timeout=_HUB_TIMEOUT).commit_hash or local
+    except Exception:  # the errors of its HTTP client have no base in common with its own
+        return local
+    finally:
+        logger.setLevel(level)
 
 
 def base_of(folder: Path) -> tuple[str, str | None] | None:
