@@ -1,11 +1,19 @@
-"""Dictionaries that SAELens and sparsify write themselves, with random or with given weights."""
+"""Dictionaries that SAELens and sparsify write themselves, and their patches by plain torch hooks."""
 
+import numpy as np
+import pytest
 import sae_lens
 import sparsify
 import torch
 from sae_lens.saes.sae import SAEMetadata
+from transformers import AutoModelForCausalLM
+
+from helpers import MIXED, experiment, own_scores, scores
 
 WIDTH, FEATURES = 32, 40
+BACKENDS = pytest.mark.parametrize("backend", ["fast", "hooks"])
+CHOSEN = list(range(0, FEATURES, 3))
+CLAIM = ",".join(f"d/{number}" for number in CHOSEN)
 
 
 def saelens(folder, site, architecture="standard", weights=None, about=None, **config):
@@ -36,3 +44,44 @@ def _fill(module, weights):
         drawn = 0.3 * torch.randn(parameter.shape, generator=generator, dtype=parameter.dtype)
         drawn = drawn.abs() if name == "threshold" else drawn
         parameter.data = weights.get(name, 0 * drawn).clone().contiguous() if weights else drawn
+
+
+def on(model, folder, claim=CLAIM, prompts=MIXED[:2], **settings):
+    return experiment(model, prompts, claim, dictionary=(f"d={folder}",), **settings)
+
+
+def patched(subject):
+    return scores([subject.clean.patch(subject.sites(), subject.twin), subject.alone(subject.sites())])
+
+
+def by_hand(folder, examples, module, encode, decode, side="output", read=None):
+    """Hugging Face's own pass with the library's own encode and decode: the runs of N and of F."""
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64, attn_implementation="eager")
+    state, listed = {}, torch.isin(torch.arange(FEATURES), torch.tensor(CHOSEN))
+
+    def edit(vector):
+        own = encode(state["read"] if read else vector[0])
+        theirs = state.setdefault("twin", own)
+        return vector + decode(torch.where(listed != state["alone"], theirs, own)) - decode(own)
+
+    def after(_, inputs, output):
+        return (edit(output[0]), *output[1:]) if isinstance(output, tuple) else edit(output)
+
+    if read:
+        name, function = read
+        model.base_model.get_submodule(name).register_forward_pre_hook(
+            lambda _, x: state.update(read=function(x[0][0]))
+        )
+    target = model.base_model.get_submodule(module)
+    if side == "output":
+        target.register_forward_hook(after)
+    else:
+        target.register_forward_pre_hook(lambda _, inputs: (edit(inputs[0]), *inputs[1:]))
+
+    def score(example, alone):
+        state.clear()
+        state["alone"] = alone
+        model(torch.tensor([example.twin.tokens]))
+        return own_scores(model, [example])[0]
+
+    return np.array([[score(example, alone) for example in examples] for alone in (False, True)])

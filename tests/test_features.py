@@ -15,56 +15,13 @@ from transformers import AutoModelForCausalLM
 import circuit_assay
 import planted
 from circuit_assay import Site
+from circuit_assay.common.experiment.bases import dictionary_caveats
 from circuit_assay.common.interventions import Fill
 from circuit_assay.common.methods.attributions import latent_scores
+from circuit_assay.common.prompts.pairs import Pair
 from circuit_assay.common.units.latents import ERROR, Feature
-from dictionaries import FEATURES, WIDTH, saelens, sparse_coder
+from dictionaries import BACKENDS, CHOSEN, CLAIM, FEATURES, WIDTH, by_hand, on, patched, saelens, sparse_coder
 from helpers import MIXED, experiment, near, own_scores, result_of, scores, verdict_of
-
-BACKENDS = pytest.mark.parametrize("backend", ["fast", "hooks"])
-CHOSEN = list(range(0, FEATURES, 3))
-CLAIM = ",".join(f"d/{number}" for number in CHOSEN)
-
-
-def on(model, folder, claim=CLAIM, prompts=MIXED[:2], **settings):
-    return experiment(model, prompts, claim, dictionary=(f"d={folder}",), **settings)
-
-
-def patched(subject):
-    return scores([subject.clean.patch(subject.sites(), subject.twin), subject.alone(subject.sites())])
-
-
-def by_hand(folder, examples, module, encode, decode, side="output", read=None):
-    """Hugging Face's own pass with the library's own encode and decode: the runs of N and of F."""
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64, attn_implementation="eager")
-    state, listed = {}, torch.isin(torch.arange(FEATURES), torch.tensor(CHOSEN))
-
-    def edit(vector):
-        own = encode(state["read"] if read else vector[0])
-        theirs = state.setdefault("twin", own)
-        return vector + decode(torch.where(listed != state["alone"], theirs, own)) - decode(own)
-
-    def after(_, inputs, output):
-        return (edit(output[0]), *output[1:]) if isinstance(output, tuple) else edit(output)
-
-    if read:
-        name, function = read
-        model.base_model.get_submodule(name).register_forward_pre_hook(
-            lambda _, x: state.update(read=function(x[0][0]))
-        )
-    target = model.base_model.get_submodule(module)
-    if side == "output":
-        target.register_forward_hook(after)
-    else:
-        target.register_forward_pre_hook(lambda _, inputs: (edit(inputs[0]), *inputs[1:]))
-
-    def score(example, alone):
-        state.clear()
-        state["alone"] = alone
-        model(torch.tensor([example.twin.tokens]))
-        return own_scores(model, [example])[0]
-
-    return np.array([[score(example, alone) for example in examples] for alone in (False, True)])
 
 
 @BACKENDS
@@ -84,6 +41,8 @@ def by_hand(folder, examples, module, encode, decode, side="output", read=None):
         ),
         ("llama", "blocks.1.attn.hook_z", "layers.1.self_attn.o_proj", "input", {}),
         ("llama", "model.layers.1", "layers.1", "output", {}),
+        ("gpt2", "hook_embed", "wte", "output", {}),
+        ("gemma2", "hook_embed", "embed_tokens", "output", {}),
     ],
 )
 def test_a_patch_equals_one_by_hand_with_saelens(
@@ -211,15 +170,35 @@ def test_the_back_ends_agree_on_random_patches(tiny_model, stack):
         assert fast == pytest.approx(hooks, rel=1e-6, abs=1e-4)
 
 
-@pytest.mark.parametrize("donor", ["twin", "mean", Fill.OVERALL, Fill.ZERO])
+@pytest.mark.parametrize("donor", ["twin", "mean", Fill.OVERALL])
 def test_features_and_error_together_are_the_whole_vector(tiny_model, tmp_path, donor):
-    sae = saelens(tmp_path, "blocks.1.hook_mlp_out", "topk")
-    if donor is Fill.ZERO:  # the bias is neither
-        saelens(tmp_path, "blocks.1.hook_mlp_out", "topk", {"W_enc": sae.W_enc.data, "W_dec": sae.W_dec.data})
+    saelens(tmp_path, "blocks.1.hook_mlp_out", "topk")
     subject = on(tiny_model("llama", "float64"), tmp_path, prompts="ioi", n_prompts=12, errors="ablate", batch_size=5)
     donor, whole = donor if isinstance(donor, Fill) else subject.ablation(donor), subject.graph.senders[10]
     assert str(whole) == "MLP1"
     assert subject.alone([], donor).score.values == near(subject.clean.patch([Site(whole)], donor).score.values)
+
+
+@BACKENDS
+@pytest.mark.parametrize("bos", [True, False])
+@pytest.mark.parametrize(("donor", "claim"), [(Fill.ZERO, CLAIM), (Fill.MEAN, CLAIM), (Fill.ZERO, "d/*,d/error")])
+def test_zero_and_mean_ablation_spare_the_first_token(tiny_folder, tiny_model, tmp_path, backend, bos, donor, claim):
+    sae = saelens(tmp_path, "blocks.1.hook_resid_pre")
+    pairs = [Pair(f"{a} and John went", f"{b} and Paul went", ("Mary",), ("John",), "a") for a, b in ("AB", "CD")]
+    subject = on(tiny_model("llama", "float64"), tmp_path, claim, pairs, backend=backend, bos=bos)
+    own = AutoModelForCausalLM.from_pretrained(tiny_folder("llama"), dtype=torch.float64).requires_grad_(False)
+    twins = own(torch.tensor([e.twin.tokens for e in subject.examples]), output_hidden_states=True).hidden_states[1]
+    new = sae.encode(twins).mean(0) * (donor is Fill.MEAN)
+
+    def ablate(_, inputs):
+        stream = inputs[0].clone()
+        change = (new[1:] - sae.encode(stream[0, 1:]))[:, CHOSEN] @ sae.W_dec[CHOSEN]
+        stream[0, 1:] = stream[0, 1:] + change if claim == CLAIM else sae.b_dec
+        return stream, *inputs[1:]
+
+    own.base_model.layers[1].register_forward_pre_hook(ablate)
+    assert subject.clean.patch(subject.sites(), donor).score.values == near(own_scores(own, subject.examples))
+    assert ("in the first token" in str(list(dictionary_caveats(subject)))) != bos
 
 
 def test_attributions_add_up_to_the_gap(tiny_model, tmp_path):

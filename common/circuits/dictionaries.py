@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ..errors import InputError
+from ..units.dictionary_files import GEMMA_SCOPE, GEMMA_SCOPE_2, files_in
 from ..units.latents import DICTIONARY_NAME
 
 Sources = tuple[tuple[str, str], ...]  # a name, and a folder or a place on the hub
@@ -17,6 +18,8 @@ def sources_of(pairs: Iterable[tuple[str, str]], where: str) -> Sources:
     found: dict[str, str] = {}
     for given, source in pairs:
         name, source = given.strip().casefold(), os.path.expanduser(source.strip())  # noqa: PTH111 (it never raises)
+        # Gemma Scope's dictionaries are known by the path of their one file.
+        source = source.removesuffix(f"/{GEMMA_SCOPE}").removesuffix(f"/{GEMMA_SCOPE_2}")
         if not (re.fullmatch(DICTIONARY_NAME, name) and source):
             raise InputError(f"{where}: a dictionary needs a name of letters and digits, and a place: res8=FOLDER.")
         if found.setdefault(name, source) != source:
@@ -27,7 +30,7 @@ def sources_of(pairs: Iterable[tuple[str, str]], where: str) -> Sources:
 def check_sources(sources: Mapping[str, str]) -> None:
     for name, source in sources.items():
         if os.path.isfile(source):  # noqa: PTH113 (it never raises)
-            raise InputError(f"The dictionary {name} is given as a file, {source}. Name the folder with its cfg.json.")
+            raise InputError(f"The dictionary {name} is given as a file, {source}. Name the folder that holds it.")
         if not (is_folder(source) or _ON_HUB.fullmatch(source)):
             raise InputError(
                 f"The dictionary {name} is not found: {source} is no folder. One on the hub is written "
@@ -52,5 +55,4 @@ def written_beside(sources: Sources, file: Path) -> Sources:
 
 
 def files_of(source: str) -> Iterator[str]:
-    """Those that the libraries read."""
-    return (str(Path(source, name)) for name in ("cfg.json", "sae_weights.safetensors", "sae.safetensors"))
+    return map(str, files_in(Path(source))) if is_folder(source) else iter(())

@@ -54,7 +54,7 @@ def survey(engine: Engine, bases: Sequence[Basis]) -> list[Survey]:
             return value
 
         for source in (engine.clean, engine.twin):
-            taps = [tap for index, basis in enumerate(bases) for tap in taps_on(basis, partial(add, index))]
+            taps = [tap for index, basis in enumerate(bases) for tap in taps_on(basis, batch, partial(add, index))]
             engine.backend.tapped(engine.record(batch, source), taps, start)
             done(0.5)
         return found

@@ -37,14 +37,21 @@ def point_of(stage: Stage) -> Point:
     return Point(max(stage.layer, 0), _NODE_SIGNALS[stage.kind])
 
 
-def taps_on(basis: Basis, edit: Edit) -> list[Tap]:
+def taps_on(basis: Basis, batch: Batch, edit: Edit) -> list[Tap]:
     held = []
 
     def hold(read: Tensor, places: Tensor) -> Tensor:
         held.append(read)
         return read
 
+    if isinstance(basis, Dictionary) and basis.positions is not None:
+        return [Tap(basis.writes, partial(_on_embeddings, edit, basis.positions, batch.width))]
     return [Tap(basis.reads, hold), Tap(basis.writes, lambda value, places: edit(held.pop(), value, places))]
+
+
+def _on_embeddings(edit: Edit, positions: Tensor, width: int, stream: Tensor, places: Tensor) -> Tensor:
+    embeddings = stream - positions[places.to(positions.device) % width].to(stream)
+    return stream + (edit(embeddings, embeddings, places) - embeddings)
 
 
 class Latents:
@@ -102,7 +109,7 @@ class Latents:
             found[name] = LatentValues(*map(torch.cat, zip(*parts, strict=True))).spread(places, base.batch.size)
             return value
 
-        taps = [tap for name, basis in bases.items() for tap in taps_on(basis, partial(keep, name))]
+        taps = [tap for name, basis in bases.items() for tap in taps_on(basis, base.batch, partial(keep, name))]
         self._choice.backend.tapped(base, [*taps, *patches], np.zeros_like(base.batch.ends))
         return {name: found[name] for name in bases}
 
@@ -125,7 +132,7 @@ class Latents:
         taps = []
         for name, writes in run.latents.items():
             basis = self._basis(name)
-            taps += taps_on(basis, partial(_patched, basis, writes, partial(fetch, name), donors.batch))
+            taps += taps_on(basis, donors.batch, partial(_patched, basis, writes, partial(fetch, name), donors.batch))
         return [*taps, *(self._node_tap(stage, run, donors) for stage in run.outputs)]
 
     def _table(self, donor: Donor, bases: Sequence[Latent], donors: Donors) -> tuple[Recorded, Tensor | None]:
@@ -151,6 +158,11 @@ def _error(basis: Basis, read: Tensor, value: Tensor, activations: Tensor) -> Te
     return basis.error(read, value, activations) if isinstance(basis, Dictionary) else value[:, :0]
 
 
+def _spares_first_token(basis: Basis, donor: Donor) -> bool:
+    """Dictionaries are not trained on the first token, where features fire hugely and the errors make up for them."""
+    return donor is Fill.OVERALL or (isinstance(basis, Dictionary) and donor in (Fill.ZERO, Fill.MEAN))
+
+
 def _patched(
     basis: Basis, writes: Sequence[LatentWrite], fetch: Fetch, batch: Batch, read: Tensor, value: Tensor, places: Tensor
 ) -> Tensor:
@@ -168,7 +180,9 @@ def _patched(
             else:
                 theirs = fetch(write, at)
             where = batch.mask(write.at)[at] if write.at else torch.ones_like(at, dtype=torch.bool)
-            where = (where & (at % batch.width > 0) if write.donor is Fill.OVERALL else where)[:, None].to(own.device)
+            if _spares_first_token(basis, write.donor):
+                where = where & (at % batch.width > 0)
+            where = where[:, None].to(own.device)
             columns = slice(None) if EVERY in write.numbers else [n for n in write.numbers if n != ERROR]
             new[:, columns] = torch.where(where, theirs.activations[:, columns].to(own), new[:, columns])
             if write.error:

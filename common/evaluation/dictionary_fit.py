@@ -23,7 +23,7 @@ def dictionaries_in(experiment: Experiment) -> Dictionaries | None:
         str(basis[0]): DictionaryFit(
             site=loaded[basis].site,
             n_features=loaded[basis].width,
-            centred=bool(loaded[basis].centred),
+            centred=loaded[basis].centred,
             mean_active=survey.mean_active,
             explained_variance=survey.explained_variance if math.isfinite(survey.explained_variance) else None,
         )

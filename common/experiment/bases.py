@@ -9,7 +9,7 @@ from ..circuits.dictionaries import check_sources
 from ..circuits.latent_levels import Extent, LatentLevel
 from ..errors import InputError
 from ..memo import remembered
-from ..models.hub import canonical_name
+from ..models.hub import may_be_same_model
 from ..units.latents import ERROR, Feature, Latent
 from .experiment import Experiment
 from .inputs import dictionary_sources
@@ -54,9 +54,14 @@ def dictionary_caveats(experiment: Experiment) -> Iterator[str]:
 
     dictionaries: Mapping[Latent, Dictionary] = experiment.engine.latents.dictionaries
     model = experiment.model.name
+    if any(example.clean.tokens[0] != example.twin.tokens[0] for example in experiment.engine.examples):
+        yield (
+            "Some prompts differ from their twins in the first token, which zero and mean ablation of features leave "
+            "alone. Give --bos to have that word ablated too."
+        )
     for basis, survey in surveys(experiment.engine, Feature).items():
         name, own = basis[0], dictionaries[basis].model
-        if own and canonical_name(own) != canonical_name(model):
+        if own and not may_be_same_model(own, model):
             yield f"The dictionary {name} was trained on {own}, and this model is {model}."
         if not survey.explained_variance >= LEAST_EXPLAINED:
             yield (

@@ -70,8 +70,10 @@ class Dictionary(Basis):
     skip: Float[Tensor, "d d"] | None = None
     model: str | None = None  # which it was trained on, if it says
     # TransformerLens can rewrite a model's weights so that its vectors change and its logits do not:
-    centred: bool | None = False  # each has the mean 0. None until it is known
+    centred: bool = False  # each has the mean 0
     folded: Float[Tensor, " d"] | float = 0  # the heads lack their value biases
+    # A dictionary of the token embeddings finds them in the first stream, less what the model adds at each position.
+    positions: Float[Tensor, "context d"] | None = None
 
     def as_trained(self, vector: Tensor) -> Tensor:
         vector = vector.to(self.rows) - self.folded

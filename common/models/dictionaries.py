@@ -13,13 +13,16 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..memo import remembered
+from ..units.dictionary_files import files_in
 from ..units.latents import EVERY, Feature, Latent, Neuron, Point, Signal
 from .bases import Basis, Dictionary, Neurons
-from .dictionary_makers import read_dictionary
+from .dictionary_makers import Variants, read_dictionary
+from .dictionary_sites import EMBEDDINGS
 from .hooked import HookedPass, Tap
 from .model import Model
 from .quiet import quiet
 
+_CLEARLY_BETTER = 2  # times less squared error
 _PLAIN_TEXT = (
     "The river rose after three days of rain, and by Friday the old bridge was closed. Most people in the town stayed "
     "at home, but a few of them walked down to the bank to see how high the water had come."
@@ -51,7 +54,7 @@ def dictionaries_of(model: Model, sources: Mapping[str, str]) -> dict[Latent, Di
 
 def _state(source: str) -> Hashable:
     """A notebook may train a dictionary again, and save it in the same place."""
-    return frozenset((file.name, file.stat().st_mtime_ns) for file in Path(source).glob("*") if file.is_file())
+    return frozenset((file, file.stat().st_mtime_ns) for file in files_in(Path(source)) if file.is_file())
 
 
 @remembered
@@ -64,28 +67,59 @@ def _loaded(model: Model, name: str, source: str, state: Hashable) -> Dictionary
         raise InputError(f"The dictionary {name} ({source}) cannot be used: {' '.join(fault.split())[:400]}") from error
 
 
-def _fitted(dictionary: Dictionary, model: Model) -> Dictionary:
-    reads, writes = dictionary.reads, dictionary.writes
+def _fitted(variants: Variants, model: Model) -> Dictionary:
+    """The variant that reconstructs best is the way that it was trained."""
     tokens = torch.tensor([model.tokenizer(_PLAIN_TEXT).input_ids[: model.context]], device=model.device)
-    vectors, _ = _tried(model, {reads, writes}, tokens.clamp(max=model.vocabulary - 1))
-    lacks_midstream = reads.signal == Signal.MIDSTREAM and (model.graph.parallel or not model.has_edges)
-    if vectors.keys() != {reads, writes} or lacks_midstream:
-        raise InputError(f"{model.name} has no site {dictionary.site}. Give the dictionary's own model as --model.")
-    read, value = vectors[reads][1:], vectors[writes][1:]
-    if (own := dictionary.rows.shape[1]) != value.shape[1]:
-        raise InputError(
-            f"it is for vectors of {own:,} numbers, and those of {model.name} at {dictionary.site} have "
-            f"{value.shape[1]:,}. Give the dictionary's own model as --model."
-        )
+    tokens = tokens.clamp(max=model.vocabulary - 1)
+    vectors, _ = _tried(model, {point for one in variants.dictionaries for point in (one.reads, one.writes)}, tokens)
+    for dictionary in variants.dictionaries:
+        _check_site(dictionary, vectors, model)
+    positions = _positions(model, tokens) if variants.dictionaries[0].site in EMBEDDINGS else None
+    if positions is not None:
+        vectors = {point: vector - positions[: len(vector)].to(vector) for point, vector in vectors.items()}
 
     def misfit(variant: Dictionary) -> float:
-        return float(variant.error(read, value, variant.activations(read)).norm())
+        read, value = vectors[variant.reads][1:], vectors[variant.writes][1:]
+        return float(variant.error(read, value, variant.activations(read)).square().sum())
 
-    if not math.isfinite(misfit(dictionary) + dictionary.rows.sum()):
+    best, *others = sorted(variants.dictionaries, key=misfit)
+    if not math.isfinite(misfit(best) + best.rows.sum()):
         raise InputError("its weights, or the model's vectors, are not all finite numbers.")
-    if dictionary.centred is None:  # the way that reconstructs better is the way that it was trained
-        return min((replace(dictionary, centred=centred) for centred in (False, True)), key=misfit)
-    return dictionary
+    if variants.doubt:
+        value = best.as_trained(vectors[best.writes][1:])
+        if misfit(best) >= min(float((value - value.mean(0)).square().sum()), misfit(others[0]) / _CLEARLY_BETTER):
+            raise InputError(variants.doubt)
+    return replace(best, positions=positions)
+
+
+def _check_site(dictionary: Dictionary, vectors: Mapping[Point, Tensor], model: Model) -> None:
+    reads, writes = dictionary.reads, dictionary.writes
+    lacks_midstream = reads.signal == Signal.MIDSTREAM and (model.graph.parallel or not model.has_edges)
+    if not vectors.keys() >= {reads, writes} or lacks_midstream:
+        raise InputError(f"{model.name} has no site {dictionary.site}. Give the dictionary's own model as --model.")
+    if (own := dictionary.rows.shape[1]) != (width := vectors[writes].shape[1]):
+        raise InputError(
+            f"it is for vectors of {own:,} numbers, and those of {model.name} at {dictionary.site} have "
+            f"{width:,}. Give the dictionary's own model as --model."
+        )
+
+
+def _positions(model: Model, tokens: Tensor) -> Tensor | None:
+    """What the model adds to a token's embedding at each position, before its first layer. None if it adds nothing."""
+    with model.in_use():
+        embed = model.own.get_input_embeddings()
+        embeddings, stream = embed(tokens)[0], model.first_stream(tokens)[0]
+        if model.agree(stream, embeddings):
+            return None
+        if stream.shape == embeddings.shape:
+            repeated = tokens[:, 1:2].repeat(1, model.context)
+            positions: Tensor = (model.first_stream(repeated) - embed(repeated))[0]
+            if model.agree(stream, embeddings + positions[: len(stream)]):
+                return positions
+    raise InputError(
+        f"{model.name} rescales or projects its token embeddings before its first layer. A dictionary of "
+        "blocks.0.hook_resid_pre works."
+    )
 
 
 @torch.no_grad()

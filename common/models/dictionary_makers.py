@@ -1,21 +1,31 @@
-"""Loads a dictionary with the library that made it: SAELens or sparsify."""
+"""Loads a dictionary with the library that made it, and says what its files leave open."""
 
 import json
-import re
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..units.dictionary_files import (
+    CONFIGS,
+    GEMMA_SCOPE,
+    GEMMA_SCOPE_2,
+    SAELENS,
+    SPARSIFY,
+    WEIGHTS,
+    site_folder,
+    training_configs,
+)
 from ..units.latents import Point, Signal
 from .bases import Dictionary
-from .dictionary_sites import check_transcoder, layer_named, point_named
+from .dictionary_sites import check_transcoder, extent_of, point_named
+from .gemma_scope import of_gemma_scope, of_gemma_scope_2
 from .model import Model
 
-_SAELENS, _SPARSIFY = "sae_weights.safetensors", "sae.safetensors"
 _ARCHITECTURES = (  # those that encode each token alone, and decode linearly
     *("standard", "gated", "topk", "jumprelu"),
     *("transcoder", "skip_transcoder", "jumprelu_transcoder", "jumprelu_skip_transcoder"),
@@ -23,7 +33,14 @@ _ARCHITECTURES = (  # those that encode each token alone, and decode linearly
 _STREAM_LIKE = (Signal.STREAM, Signal.ATTENTION, Signal.ATTENTION_ADDED, Signal.MIDSTREAM, Signal.MLP, Signal.MLP_ADDED)
 
 
-def read_dictionary(source: str, model: Model) -> Dictionary:
+class Variants(NamedTuple):
+    """The dictionaries that the files may stand for. How well each reconstructs decides between them."""
+
+    dictionaries: list[Dictionary]
+    doubt: str | None = None  # the refusal unless one clearly does best, where a wrong choice is another dictionary
+
+
+def read_dictionary(source: str, model: Model) -> Variants:
     """From a folder, from SAELens's RELEASE:ID, or from the hub's OWNER/REPOSITORY:FOLDER."""
     folder, dtype = Path(source), torch.promote_types(model.dtype, torch.float32)
     if not folder.is_dir():
@@ -35,25 +52,29 @@ def read_dictionary(source: str, model: Model) -> Dictionary:
             return _of_saelens(SAE.from_pretrained(repository, inner).to(model.device, dtype), model)
         from huggingface_hub import snapshot_download
 
-        wanted = [f"{inner}/{name}".lstrip("/") for name in ("cfg.json", _SAELENS, _SPARSIFY)]
+        configs = [place / name for place in (Path(inner), *Path(inner).parents) for name in CONFIGS]
+        wanted = [file.as_posix() for file in (*configs, *(Path(inner, name) for name in WEIGHTS))]
         folder = Path(snapshot_download(repository, allow_patterns=wanted), inner)
-    if (folder / _SPARSIFY).is_file():
+    if (folder / SPARSIFY).is_file():
         _require("sparsify")
         from sparsify import SparseCoder
 
-        # Its files do not hold the site. The folder is named after the module, and may have one for each seed.
-        site = next(name for name in reversed(folder.resolve().parts) if not re.fullmatch(r"seed\d+", name))
-        return _of_sparsify(SparseCoder.load_from_disk(folder).to(model.device, dtype), site)
-    if not (folder / _SAELENS).is_file():
-        raise InputError(
-            f"it holds neither SAELens's {_SAELENS} nor sparsify's {_SPARSIFY}. Name the folder that does."
-        )
-    _require("sae_lens")
-    from sae_lens import SAE
+        return _of_sparsify(SparseCoder.load_from_disk(folder).to(model.device, dtype), folder)
+    if (folder / SAELENS).is_file():
+        _require("sae_lens")
+        from sae_lens import SAE
 
-    sae = SAE.load_from_disk(folder).to(model.device, dtype)
-    _check_activation(json.loads((folder / "cfg.json").read_bytes()), sae.cfg.architecture())
-    return _of_saelens(sae, model)
+        sae = SAE.load_from_disk(folder).to(model.device, dtype)
+        _check_activation(json.loads((folder / "cfg.json").read_bytes()), sae.cfg.architecture())
+        return _of_saelens(sae, model)
+    if (folder / GEMMA_SCOPE).is_file():
+        return Variants([of_gemma_scope(folder, model)])
+    if (folder / GEMMA_SCOPE_2).is_file():
+        return Variants([of_gemma_scope_2(folder, model)])
+    raise InputError(
+        f"it holds neither SAELens's {SAELENS}, sparsify's {SPARSIFY} nor Gemma Scope's {GEMMA_SCOPE} or "
+        f"{GEMMA_SCOPE_2}. Name the folder that does."
+    )
 
 
 def _require(library: str) -> None:
@@ -71,7 +92,7 @@ def _check_activation(config: dict[str, Any], architecture: str) -> None:
         raise InputError(f"its activation function is {named}, and SAELens would load it as ReLU. TopK needs its k.")
 
 
-def _of_saelens(sae: Any, model: Model) -> Dictionary:
+def _of_saelens(sae: Any, model: Model) -> Variants:
     config, about = sae.cfg, sae.cfg.metadata
     if config.architecture() not in _ARCHITECTURES:
         raise InputError(f"its architecture is {config.architecture()}. These work: {', '.join(_ARCHITECTURES)}.")
@@ -83,43 +104,92 @@ def _of_saelens(sae: Any, model: Model) -> Dictionary:
         raise InputError("its cfg.json must name a site of a whole layer, as metadata.hook_name.")
     sae.requires_grad_(False).eval().turn_off_forward_pass_hook_z_reshaping()
     processing = about.model_from_pretrained_kwargs or {}
-    reads = writes = point_named(about.hook_name)
-    if reads.signal == Signal.MLP_INPUT and processing.get("fold_ln"):
-        reads = Point(reads.layer, Signal.NORMALIZED)
+    site, output = _site(about.hook_name, about.hf_hook_name), None
     if "transcoder" in config.architecture():
-        check_transcoder(reads, writes := point_named(about.hook_name_out or f"blocks.{reads.layer}.hook_mlp_out"))
-    elif writes.signal in (Signal.NORMALIZED, Signal.MLP_INPUT):
-        raise InputError("it reconstructs an MLP's input. Dictionaries of the stream and of outputs work.")
+        usual = f"blocks.{point_named(site).layer}.hook_mlp_out"
+        output = _site(about.hook_name_out or usual, about.hf_hook_name_out)
+    reads, writes, width, layer = extent_of(site, output, config.d_sae)
     # Before version 6 a config did not always say how the model had been loaded.
     is_old = int(str(about.sae_lens_training_version or 0).partition(".")[0]) < 6
-    centred = processing.get("center_writing_weights", None if is_old else False)
+    unsaid = (False, True) if is_old else (False,)
+    centrings = (processing["center_writing_weights"],) if "center_writing_weights" in processing else unsaid
     is_folded = writes.signal == Signal.HEADS and processing.get("fold_value_biases")
     rescaled = getattr(config, "rescale_acts_by_decoder_norm", False)
-    return Dictionary(
+    dictionary = Dictionary(
         reads,
         writes,
-        config.d_sae,
-        layer_named(about.hook_name),
-        site=about.hook_name,
+        width,
+        layer,
+        site=site,
         encode=sae.encode,
         rows=torch.nn.functional.normalize(sae.W_dec, dim=1) if rescaled else sae.W_dec.data,
         bias=sae.b_dec.data,
         skip=getattr(sae, "W_skip", None),
         model=about.model_name,
-        centred=writes.signal in _STREAM_LIKE and model.centres and centred,
         folded=model.value_bias(writes.layer, bool(processing.get("fold_ln"))).to(sae.W_dec) if is_folded else 0,
+    )
+    can_centre = writes.signal in _STREAM_LIKE and model.centres
+    return Variants(
+        [
+            replace(dictionary, reads=Point(reads.layer, signal), centred=bool(can_centre and centred))
+            for signal in _inputs(reads.signal, processing.get("fold_ln"), about.model_class_name, is_old, model)
+            for centred in centrings
+        ]
     )
 
 
-def _of_sparsify(coder: Any, site: str) -> Dictionary:
+def _site(hook: str, module: str | None) -> str:
+    """For Gemma Scope 2, SAELens names only a nearby hook, and passes on the side of the module that is the site."""
+    return module if module and module.endswith((".input", ".output")) else hook
+
+
+def _inputs(named: Signal, folds: bool | None, wrapper: str | None, is_old: bool, model: Model) -> list[Signal]:
+    """On which side of its norm's gain and bias a transcoder may read.
+
+    HookedTransformer has hook_normalized after those of a LayerNorm, unless they are folded away, and before an
+    RMSNorm's. TransformerBridge has it before either.
+    """
+    if named == Signal.MLP_INPUT and folds:
+        return [Signal.NORMALIZED]
+    if named != Signal.NORMALIZED or folds or wrapper == "TransformerBridge" or not model.centres:
+        return [named]
+    if folds is None and is_old:
+        return [Signal.NORMALIZED, Signal.MLP_INPUT]
+    return [Signal.MLP_INPUT if folds is False or wrapper == "HookedTransformer" else Signal.NORMALIZED]
+
+
+def _of_sparsify(coder: Any, folder: Path) -> Variants:
     def encode(vector: Tensor) -> Tensor:
         activations, numbers, every = coder.encode(vector)
         dense: Tensor = every.zero_().scatter_(1, numbers, activations)
         return dense
 
     coder.requires_grad_(False)
-    reads = writes = point_named(site)
-    if coder.cfg.transcode:
-        check_transcoder(reads := Point(writes.layer, Signal.MLP_INPUT), writes)
-    extent = reads, writes, coder.num_latents, layer_named(site)
-    return Dictionary(*extent, site, encode, coder.W_dec.data, coder.b_dec.data, coder.W_skip)
+    config, site = json.loads((folder / "cfg.json").read_bytes()), site_folder(folder).name
+    if config.get("signed"):
+        raise InputError("its activations are signed, and sparsify would load them as positive ones.")
+    extent = extent_of(site, None, coder.num_latents)
+    autoencoder = Dictionary(*extent, site, encode, coder.W_dec.data, coder.b_dec.data, coder.W_skip)
+    # Sparsify loads a config with no `transcode` as an autoencoder's. So it takes b_dec from the input, as the
+    # transcoders of that time did too, and only the place that they read is left to mend.
+    transcoder = replace(autoencoder, reads=Point(autoencoder.writes.layer, Signal.MLP_INPUT))
+    transcodes = config["transcode"] if "transcode" in config else _was_transcoder(coder, folder)
+    if transcodes:
+        check_transcoder(transcoder.reads, transcoder.writes)
+        return Variants([transcoder])
+    if transcodes is None and autoencoder.writes.signal == Signal.MLP:
+        return Variants(
+            [autoencoder, transcoder],
+            "its cfg.json does not say whether it is a transcoder, and it does not clearly fit as one or as an "
+            f'autoencoder. Say which in a config.json beside the folder {site}: {{"transcode": true}} or false. '
+            "In cfg.json itself that key would change how it encodes.",
+        )
+    return Variants([autoencoder])
+
+
+def _was_transcoder(coder: Any, folder: Path) -> bool | None:
+    """Before February 2025 only the trainer's settings said so."""
+    for file in filter(Path.is_file, training_configs(folder)):
+        if "transcode" in (training := json.loads(file.read_bytes())):
+            return bool(training["transcode"])
+    return True if coder.W_skip is not None else None  # an autoencoder would learn to skip its features

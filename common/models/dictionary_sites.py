@@ -17,12 +17,27 @@ _HOOKS = {
     "mlp.hook_out": Signal.MLP,
     "hook_mlp_out": Signal.MLP_ADDED,
 }
-_MODULES = {"mlp": Signal.MLP, **dict.fromkeys(("attn", "attention", "self_attn"), Signal.ATTENTION)}
-_AFTER_BLOCK = ("hook_resid_post", "hook_out", None)
+_MODULES = {
+    "mlp": Signal.MLP,
+    **dict.fromkeys(("attn", "attention", "self_attn"), Signal.ATTENTION),
+    # Gemma Scope 2 names a side of a module.
+    "self_attn.o_proj.input": Signal.HEADS,
+    "pre_feedforward_layernorm.output": Signal.MLP_INPUT,
+    "post_feedforward_layernorm.output": Signal.MLP_ADDED,
+}
+_AFTER_BLOCK = ("hook_resid_post", "hook_out", "output", None)
+EMBEDDINGS = ("hook_embed", "embed.hook_out", "embed_tokens", "embed_in", "wte")
+MLP_INPUTS = (Signal.NORMALIZED, Signal.MLP_INPUT)
 _SITE = re.compile(r"(?:\w+\.)*?(?:blocks|layers|h)\.(\d{1,6})(?:\.(.+))?")
 
 
+def is_site(name: str) -> bool:
+    return name in EMBEDDINGS or bool(_SITE.fullmatch(name))
+
+
 def point_named(site: str) -> Point:
+    if site in EMBEDDINGS:
+        return Point(0, Signal.STREAM)
     if match := _SITE.fullmatch(site):
         layer, part = int(match[1]), match[2]
         if part in _AFTER_BLOCK:
@@ -31,15 +46,21 @@ def point_named(site: str) -> Point:
             return Point(layer, known[part])
     raise InputError(
         f"its site '{site}' is not a layer's residual stream, attention output or MLP, as in blocks.8.hook_resid_pre "
-        "or layers.8.mlp. A sparsify dictionary's folder must be named after its site."
+        "or layers.8.mlp, nor hook_embed. A sparsify dictionary's folder must be named after its site."
     )
 
 
-def layer_named(site: str) -> int:
-    return int(_SITE.findall(site)[0][0])
+def extent_of(site: str, output: str | None, width: int) -> tuple[Point, Point, int, int]:
+    """Where a dictionary reads and writes, its width and its layer. Only a transcoder has an `output`."""
+    reads, writes = point_named(site), point_named(output or site)
+    if output:
+        check_transcoder(reads, writes)
+    elif reads.signal in MLP_INPUTS:
+        raise InputError("it reconstructs an MLP's input. Dictionaries of the stream and of outputs work.")
+    return reads, writes, width, 0 if site in EMBEDDINGS else int(_SITE.findall(site)[0][0])
 
 
 def check_transcoder(reads: Point, writes: Point) -> None:
-    signals = reads.signal in (Signal.NORMALIZED, Signal.MLP_INPUT) and writes.signal >= Signal.MLP
+    signals = reads.signal in MLP_INPUTS and writes.signal >= Signal.MLP
     if not signals or reads.layer != writes.layer:
         raise InputError("it is a transcoder that does not lead from one MLP's normalized input to that MLP's output.")
