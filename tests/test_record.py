@@ -34,7 +34,7 @@ CORRECTED = (
 )
 # Edges of equal effect are ranked by their rounding, which differs between processors and versions of torch.
 UNSTEADY = ("results/atp_star on relay/*/rank_agreement*",)
-CORRECTED_AT_LEVELS = ()
+CORRECTED_AT_LEVELS = ("features zero ablation/*",)  # the first token is left alone
 
 
 def without(values, patterns):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -16,6 +17,7 @@ from ..evaluation.results import Report
 from ..evaluation.scripts import find_script
 from ..experiment.inputs import read_inputs
 from ..files.documents import Names, Schema
+from ..models.hub import newest_commit
 from ..report.groups import read_report
 from ..settings import Settings
 
@@ -71,13 +73,14 @@ def cells_of(grid: GridFile, shared: Settings, folder: Path) -> list[Cell]:
     if prod(map(len, axes)) > MAX_CELLS:
         raise InputError(f"The grid has {prod(map(len, axes)):,} cells; the limit is {MAX_CELLS:,}. Split it.")
     inputs, cells = {tasks: read_inputs(replace(shared, tasks=tasks)) for tasks in axes[2]}, []
+    newest = cache(newest_commit)  # of an adapter's base
     for model, revision, tasks, seed in product(*map(dict.fromkeys, axes)):
         settings, files = replace(shared, model=model, revision=revision, tasks=tasks, seed=seed), {}
         for script in scripts:
             # Other flags or other content in the input files give another name, so no stale file counts as done.
             asked = [fingerprints.of_question(m, inputs[tasks].specs, inputs[tasks], settings) for m, _ in script.table]
             asked += filter(None, (fingerprints.of_script(metric) for metric, _ in script.table))
-            weights = fingerprints.of_weights(model, revision) if Path(model).is_dir() else None
+            weights = fingerprints.of_weights(model, revision, newest) if Path(model).is_dir() else None
             name = re.sub(r"[^\w.-]+", "_", f"{_label(settings)[-120:]} {script.name}").lstrip("._-")
             files[script.file or script.name] = folder / f"{name}-{fingerprints.digest(weights, *asked)[:10]}.json"
         cells.append(Cell(settings, files))

@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..evaluation import fingerprints
 from ..evaluation.keywords import settings_of
 from ..evaluation.results import Report
-from ..models.hub import commit_of, official_name
+from ..models.hub import newest_commit, official_name
 from ..report.groups import read_report
 from ..settings import Settings
 from .grid import Cell
@@ -21,7 +21,7 @@ FOLDER = "outdated"
 
 def set_aside(cells: Iterable[Cell]) -> int:
     """Moves them into a folder beside the others, so that they are run again and not lost. Returns how many."""
-    count, newest, listing = 0, cache(_newest_commit), cache(_by_label)
+    count, newest, listing = 0, cache(newest_commit), cache(_by_label)
     for cell in cells:
         for own in cell.files.values():
             # Other code may have given the same question another digest, so its files are known by their flags.
@@ -29,7 +29,7 @@ def set_aside(cells: Iterable[Cell]) -> int:
                 if (report := _report(file)) is None or not (file == own or _has_flags(report, cell.settings)):
                     continue
                 made = report.provenance
-                commit = made.model_revision and newest(cell.settings.model, cell.settings.revision)
+                commit = made.model_revision and newest(official_name(cell.settings.model), cell.settings.revision)
                 if made.code != fingerprints.of_code() or (commit and commit != made.model_revision):
                     (file.parent / FOLDER).mkdir(exist_ok=True)
                     file.replace(file.parent / FOLDER / f"{file.stem}-{fingerprints.digest(made)[:6]}.json")
@@ -60,16 +60,3 @@ def _has_flags(report: Report, settings: Settings) -> bool:
         bos = None if settings.bos is None else stored.bos  # a report holds what the default came to
         return replace(stored, bos=bos, no_cache=settings.no_cache, batch_size=settings.batch_size) == settings
     return False
-
-
-def _newest_commit(name: str, revision: str | None) -> str | None:
-    """Asks the hub, which also keeps the jobs from answering from an older commit's cached results."""
-    from huggingface_hub import hf_hub_download
-
-    if Path(name).is_dir():
-        return None
-    if commit_of(name, revision) is None:
-        name = official_name(name)
-    with suppress(OSError, ValueError):  # without the hub, the local copy is the newest that a job could load
-        hf_hub_download(name, "config.json", revision=revision)
-    return commit_of(name, revision)
