@@ -54,7 +54,9 @@ def test_a_spread_model_gives_the_same_numbers(tiny_folder, family, level, flags
         own = place(AutoModelForCausalLM.from_pretrained(tiny_folder(family), dtype=torch.float64))
         model = borrow(own, AutoTokenizer.from_pretrained(tiny_folder(family)))
         subject = experiment(model, "ioi", circuit, n_prompts=4, level=level, **flags)
-        for found in (evaluate(metric, subject) for metric in metrics):
+        with model.in_use():
+            evaluations = [evaluate(metric, subject) for metric in metrics]
+        for found in evaluations:
             if found.error and not isinstance(found.error, NonFinite):  # a rate of no cases
                 raise found.error
             yield np.nan if found.result.value is None else found.result.value

@@ -112,7 +112,11 @@ def test_long_rope_is_served_on_both_sides_of_its_switch(tiny_model):
     np.testing.assert_allclose(*(scores(random_runs(subject, 0, 20)) for subject in (fast, hooks)), atol=3e-4)
 
 
-def test_gemma_3_with_a_vision_tower_is_tested_on_its_decoder(tiny_folder, tmp_path):
+@pytest.mark.parametrize("backend", ["fast", "hooks"])
+def test_gemma_3_with_a_vision_tower_is_tested_on_its_decoder(tiny_folder, tmp_path, monkeypatch, backend):
+    """The folder has no processor files, for which TransformerLens would install torchvision."""
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    monkeypatch.setattr(subprocess, "check_call", lambda command: pytest.fail(f"It would run {command}."))
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     text = transformers.AutoConfig.from_pretrained(tiny_folder("gemma3")).to_dict() | {"initializer_range": 0.25}
     config = transformers.Gemma3Config(
@@ -120,7 +124,7 @@ def test_gemma_3_with_a_vision_tower_is_tested_on_its_decoder(tiny_folder, tmp_p
     )
     (model := transformers.Gemma3ForConditionalGeneration(config).eval()).save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
-    subject = experiment(load_model(str(tmp_path), device="cpu"), MIXED, "L0H0", backend="fast")
+    subject = experiment(load_model(str(tmp_path), device="cpu"), MIXED, "L0H0", backend=backend)
     np.testing.assert_allclose(subject.clean.score.values, own_scores(model, subject.examples), atol=2e-4)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tiny
 from circuit_assay import NotApplicable, Site
@@ -15,7 +15,7 @@ from circuit_assay.common.evaluation.scripts import all_scripts
 from circuit_assay.common.experiment.encoders import encoder_for
 from circuit_assay.common.experiment.runs import Run
 from circuit_assay.common.interventions import Intervention, Source
-from circuit_assay.common.models.loading import load_model
+from circuit_assay.common.models.loading import borrow, load_model
 from circuit_assay.common.prompts.pairs import Pair
 from helpers import MIXED, experiment, own_log_probs, own_scores, result_of, scores
 from planted import claim
@@ -55,6 +55,31 @@ def test_a_fault_that_shows_only_on_long_prompts_is_caught(tiny_model, own, monk
     short, mixed = (experiment(tiny_model("mistral"), pairs, "L0H0") for pairs in (MIXED[:2], MIXED))
     assert [subject.engine.backend.name for subject in (short, mixed)] == ["fast", "hooks"]
     np.testing.assert_allclose(mixed.clean.score.values, own_scores(own("mistral"), mixed.examples), atol=2e-4)
+
+
+def with_offset(folder, offset, dtype=torch.float32):
+    """Its logits all lie this much higher, as GPT-2's lie 100 lower and Pythia's 1,000 higher."""
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    model.lm_head.bias = torch.nn.Parameter(torch.full((model.lm_head.out_features,), offset, dtype=dtype))
+    return borrow(model, AutoTokenizer.from_pretrained(folder))
+
+
+def test_a_common_offset_of_the_logits_hides_no_fault(tiny_folder, own, monkeypatch):
+    monkeypatch.setattr("circuit_assay.common.engine.spans.Span.visible", lambda span, window: span.distance >= 0)
+    subject = experiment(with_offset(tiny_folder("mistral"), 3000.0), MIXED, "L0H0")
+    np.testing.assert_allclose(subject.clean.score.values, own_scores(own("mistral"), subject.examples), atol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("offset", [0.0, -100.0, 1000.0])
+def test_rounding_in_half_precision_is_no_fault(tiny_folder, dtype, offset):
+    assert experiment(with_offset(tiny_folder("mistral"), offset, dtype), MIXED, "L0H0").engine.backend.name == "fast"
+
+
+def test_one_wrong_logit_among_many_is_a_fault_and_a_shift_of_all_is_none(tiny_model):
+    logits = 3 * torch.randn(1, 50_000, generator=torch.Generator().manual_seed(0))
+    model, one = tiny_model("gpt2"), torch.arange(50_000) == 7
+    assert (model.predict_alike(logits, logits + 0.1 * one), model.predict_alike(logits, logits + 5)) == (False, True)
 
 
 def test_a_norm_after_the_block_is_refused_in_words(cli, tiny_folder):

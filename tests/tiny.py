@@ -44,6 +44,40 @@ ODD = {
     "granite": ("granite", {**_GROUPED, "embedding_multiplier": 5.0, "logits_scaling": 3.0}),
     "opt_350m": ("opt", {**_ROTARY, "ffn_dim": 48, "word_embed_proj_dim": 16, "do_layer_norm_before": False}),
 }
+_EXPERTS = {**_GROUPED, "num_local_experts": 4, "num_experts_per_tok": 2}
+_QWEN_EXPERTS = {**_GROUPED, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 8}
+_ROUTED = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "n_group": 1, "topk_group": 1}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 8}
+_NEXT = {**_QWEN_EXPERTS, "shared_expert_intermediate_size": 24, "head_dim": 8}
+_LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+# Experts, attention sinks, latent or gated attention, and a recurrent mixer beside each layer's heads.
+UNUSUAL = {
+    "mixtral": ("mixtral", _EXPERTS),
+    "qwen2_moe": ("qwen2_moe", {**_QWEN_EXPERTS, "shared_expert_intermediate_size": 24, "mlp_only_layers": [0]}),
+    "qwen3_moe": ("qwen3_moe", _QWEN_EXPERTS),
+    "granite_moe": ("granitemoe", {**_EXPERTS, "residual_multiplier": 0.5}),
+    "gpt_oss": ("gpt_oss", {**_EXPERTS, "head_dim": 8, "sliding_window": 7}),
+    "deepseek_v3": (
+        "deepseek_v3",
+        {**_ROTARY, **_LATENT, **_ROUTED, "num_key_value_heads": 4, "first_k_dense_replace": 1},
+    ),
+    "gated": ("qwen3_next", {**_NEXT, "layer_types": ["full_attention"] * 3}),
+    "falcon_h1": (
+        "falcon_h1",
+        {**_GROUPED, **_MAMBA, "mamba_d_ssm": 64, "head_dim": 8, "attention_out_multiplier": 0.5},
+    ),
+}
+# Some of their layers have no heads, or more than the others.
+UNEVEN = {
+    "laguna": ("laguna", {**_NEXT, "num_attention_heads_per_layer": [4, 8, 4]}),
+    "jamba": ("jamba", {**_GROUPED, "num_experts": 2, "attn_layer_period": 2, "attn_layer_offset": 0}),
+    "qwen3_next": ("qwen3_next", {**_NEXT, **_LINEAR, "layer_types": ["full_attention", *["linear_attention"] * 2]}),
+    "lfm2": ("lfm2", {**_GROUPED, "layer_types": ["full_attention", "conv", "full_attention"]}),
+    "recurrent_gemma": ("recurrent_gemma", {**_GROUPED, "lru_width": 32, "head_dim": 8}),
+    "granite_hybrid": ("granitemoehybrid", {**_EXPERTS, **_MAMBA, "layer_types": ["attention", "mamba", "attention"]}),
+    "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 3, "state_size": 8}),
+}
 
 
 def tokenizer():
@@ -66,7 +100,7 @@ def tokenizer():
 
 
 def save(family, folder, seed=0):
-    kind, sizes = (FAST | HOOKS_ONLY | ODD)[family]
+    kind, sizes = (FAST | HOOKS_ONLY | ODD | UNUSUAL | UNEVEN)[family]
     vocabulary = tokenizer()
     special = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(vocabulary) + 1, **special, **sizes)

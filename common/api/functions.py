@@ -1,5 +1,7 @@
 """The functions of `circuit_assay`."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from typing import Any
 
@@ -8,7 +10,7 @@ from ..evaluation import runner
 from ..evaluation.keywords import DISCOVER_FLAGS, flags_of
 from ..evaluation.metric import Study
 from ..evaluation.results import Report
-from ..experiment.inputs import read_inputs
+from ..experiment.inputs import InMemory, read_inputs
 from ..methods.discovery import Search
 from ..probes.files import read_stimuli
 from ..report.terminal import tables
@@ -30,7 +32,7 @@ def experiment(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> Int
     read_stimuli(settings.stimuli, settings.encoding)
     if len(inputs.specs) > 1:
         raise InputError("An experiment is on one task. Name one in tasks, or use run for several.")
-    with reporter:
+    with reporter, _working_on(in_memory):
         return InteractiveExperiment.start(settings, inputs, reporter)
 
 
@@ -47,7 +49,7 @@ def run(name: Measurable, *, model: Any = None, tokenizer: Any = None, **flags: 
             raise InputError(f"{script.name} loads its own model. Give its name or folder.")
         model = model or script.model
     settings, in_memory = arguments(model, tokenizer, flags, flags_of(script))
-    with TerminalReporter(debug) as reporter:
+    with TerminalReporter(debug) as reporter, _working_on(in_memory):
         report = runner.run(script, settings, reporter, replace(in_memory, script=not is_name(name)))
     return report.model_dump(mode="json")
 
@@ -56,10 +58,21 @@ def discover(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> dict[
     """Find a circuit for one task, and return it in the form of a circuit file."""
     search = Search(flags.pop("method", None), flags.pop("size", None), bool(flags.pop("roles", False)))
     settings, in_memory = arguments(model, tokenizer, flags, DISCOVER_FLAGS)
-    with TerminalReporter() as reporter:
+    with TerminalReporter() as reporter, _working_on(in_memory):
         return runner.discovered(settings, reporter, in_memory, search)[1].document
 
 
 def show(report: dict[str, Any] | Result) -> None:
     """Print a report or a result as the scripts do."""
     tables.show(Report.model_validate(report.to_dict() if isinstance(report, Result) else report))
+
+
+def _working_on(in_memory: InMemory) -> AbstractContextManager[None]:
+    """Sets the caller's modes of torch aside, and those of the caller's model."""
+    if in_memory.model:
+        return in_memory.model.in_use()
+    if "torch" not in sys.modules:  # so no mode is on, and a cached result need not wait for the import
+        return nullcontext()
+    from ..models.modes import usual_modes
+
+    return usual_modes()

@@ -43,9 +43,15 @@ def _choose(name: str, model: Model, notify: Callable[[str], None], prompt: Toke
             raise InputError(f"--backend fast cannot run {model.name}: {reason}. Use --backend hooks.")
     if not _agrees(hooks := HooksBackend(model), model, prompt):
         remedy = "Try --backend fast." if name == "hooks" and not model.why_not_fast else "Choose another --model."
+        remedy = "Remove the hooks that are on it." if model.has_hooks else remedy
         raise InputError(
             f"TransformerLens does not give {model.name}'s own logits on {len(prompt)} tokens, so its hooks would test "
             f"another model. {remedy}"
+        )
+    if model.has_hooks and len(prompt) > 1 and not _agrees(hooks, model, prompt, prompt[:-1]):
+        raise InputError(
+            f"The hooks on {model.name} act otherwise in a padded batch than on one prompt, as one on the last "
+            "position does. Make them treat all rows and positions alike, or remove them."
         )
     if name != "hooks":
         notify(f"Using the slower hooks back end. The fast one cannot run {model.name}: {reason}.")
@@ -53,11 +59,12 @@ def _choose(name: str, model: Model, notify: Callable[[str], None], prompt: Toke
 
 
 @torch.no_grad()
-def _agrees(backend: Backend, model: Model, prompt: Tokens) -> bool:
-    text = Text(prompt)
-    source = Source((text,))
-    batch = Batch([Example(text, text, (), ())], (0,), source, Score.KL, model.device)
+def _agrees(backend: Backend, model: Model, *prompts: Tokens) -> bool:
+    """The model reads each prompt alone, and the back end reads them in one batch."""
+    source = Source(tuple(map(Text, prompts)))
+    examples = [Example(text, text, (), ()) for text in source.texts]
     with model.in_use():
-        own = model.own_logits(batch.tokens(source))
+        batch = Batch(examples, tuple(range(len(prompts))), source, Score.KL, model.device)
+        own = torch.cat([model.own_logits(torch.tensor([prompt], device=model.device)) for prompt in prompts])
         # An overflow is reported by the metrics, with its remedy.
-        return not own.isfinite().all() or model.agree(own, backend.logits(batch, source))
+        return not own.isfinite().all() or model.predict_alike(own, backend.logits(batch, source))

@@ -96,6 +96,7 @@ class Engine(Remembering):
 
     def _recall(self, keys: Iterable[Hashable], rows: Rows) -> dict[Hashable, Values]:
         """What is known of these rows, with what is known of all prompts under these keys."""
+        self.model.require_unchanged()
         known = self._known[rows]
         for key in keys:
             if key not in known and key in self._of_all_prompts:

@@ -2,6 +2,7 @@
 
 import copy
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from transformer_lens.model_bridge import TransformerBridge
@@ -14,8 +15,12 @@ from transformers import AutoTokenizer
 
 from .checkpoints import Checkpoint, complete
 from .hooked_model import HookedModel
-from .loan import Loan, skeleton
+from .loan import Loan
 from .quiet import quiet
+from .skeletons import skeleton
+from .user_hooks import passed_by, require_idle
+
+_PROCESSOR_LOADER = "transformer_lens.model_bridge.sources.transformers.source.load_modality_processor"
 
 
 def booted(checkpoint: Checkpoint, dtype: torch.dtype, placement: dict[str, Any]) -> tuple[Any, Any, list[str]]:
@@ -25,9 +30,7 @@ def booted(checkpoint: Checkpoint, dtype: torch.dtype, placement: dict[str, Any]
     options: dict[str, Any] = {} if checkpoint.base in TL_LEGACY_MODEL_NAMES else {"model_class": loader}
     if checkpoint.tokenizer:
         options["tokenizer"] = AutoTokenizer.from_pretrained(checkpoint.tokenizer, trust_remote_code=False)
-    bridge = TransformerBridge.boot_transformers(
-        checkpoint.base, dtype=dtype, revision=checkpoint.revision, **placement, **options
-    )
+    bridge = _boot(checkpoint.base, dtype=dtype, revision=checkpoint.revision, **placement, **options)
     unwrapped = loader.own.to(placement["device"]) if loader.own and "device" in placement else loader.own
     return _frozen(bridge), unwrapped, loader.caveats
 
@@ -39,13 +42,25 @@ def hooked_copy(model: Any, tokenizer: Any, name: str, loan: Loan | None = None)
     tokenizer.init_kwargs |= {"name_or_path": "", "bos_token": tokenizer.bos_token}
     tokenizer.name_or_path = ""
     wrapped.config.architectures = [type(model).__name__]
-    with quiet():
-        bridge = TransformerBridge.boot_transformers(name, hf_model=wrapped, tokenizer=tokenizer)
-    return HookedModel(_frozen(bridge).eval(), name, unwrapped=skeleton(model).eval(), loan=loan)
+    unwrapped = skeleton(model).eval()
+    with quiet(), passed_by(wrapped) as not_run:
+        bridge = _boot(name, hf_model=wrapped, tokenizer=tokenizer)
+        hooked = HookedModel(_frozen(bridge).eval(), name, unwrapped=unwrapped, loan=loan)
+    require_idle(unwrapped, not_run, hooked.trial_tokens)
+    return hooked
 
 
 def is_bridge(model: Any) -> bool:
     return isinstance(model, TransformerBridge)
+
+
+def _boot(name: str, **options: Any) -> Any:
+    """We read only text, and where a processor of images fails to load, TransformerLens would install torchvision.
+
+    It also draws random weights for modules that it then fills, which must not move the user's generator.
+    """
+    with patch(_PROCESSOR_LOADER), torch.random.fork_rng(devices=[]):
+        return TransformerBridge.boot_transformers(name, **options)
 
 
 def _frozen(bridge: Any) -> Any:

@@ -175,6 +175,8 @@ class HookedPass:
         return stream
 
     def _heads(self, layer: int, output: Tensor) -> Tensor:
+        # TransformerLens cuts the heads by the size of their queries, and DeepSeek's values have another.
+        output = output.reshape(len(output), self._bridge.cfg.n_heads, -1)
         self.heads.append(self.on_output(Stage(layer, Kind.HEAD), output if self._rerouted is None else self._rerouted))
         return self.heads[-1]
 

@@ -15,6 +15,11 @@ from .loan import Loan
 from .model import Model, on_own_device
 from .unembedding import Unembedding
 
+_MIXER = (
+    "Each layer has a recurrent mixer beside its heads. It is no unit of any circuit and is never patched, so it can "
+    "carry the task past every head."
+)
+
 
 class _Trial(HookedPass):
     def __init__(self, bridge: Any) -> None:
@@ -61,6 +66,7 @@ class HookedModel(Model):
         try:
             with torch.no_grad(), self.in_use():
                 self._trial_logits: Tensor = self._trial(self.trial_tokens)
+                patterns = attention_patterns(bridge, self.trial_tokens)
                 altered = _Nudged(bridge)
                 altered(torch.cat([self.trial_tokens[:, :-1], (self.trial_tokens[:, -1:] + 1) % config.d_vocab], 1))
         except Exception as error:
@@ -70,6 +76,8 @@ class HookedModel(Model):
             ) from error
         if len(self._trial.heads) != config.n_layers:
             raise unsupported
+        if any(pattern.shape[1] != config.n_heads for pattern in patterns):
+            raise InputError(f"The layers of {name} do not all have {config.n_heads} heads. Choose another --model.")
         before, after = (heads[: self.trial_tokens.shape[1] - 1] for heads in (self._trial.heads[0], altered.unnudged))
         if before.isfinite().all() and not self.agree(before, after):
             raise unsupported  # it looks ahead, so padding would change its answers
@@ -79,7 +87,9 @@ class HookedModel(Model):
             for read, stream in zip(altered.mlp_inputs, altered.streams, strict=False)
         )
         self.graph = Graph(config.n_layers, config.n_heads, parallel)
-        self.d_head = config.d_head
+        self.d_head = self._trial.heads[0].shape[-1]
+        if any("mamba" in block.submodules for block in bridge.blocks):
+            self.caveats = [*caveats, _MIXER]
 
     @property
     def bridge(self) -> Any:
@@ -104,8 +114,8 @@ class HookedModel(Model):
         products: list[Tensor] = []
         with self.in_use(), self.bridge.unembed.register_forward_hook(lambda _, __, out: products.append(out.clone())):
             logits = self.bridge(self.trial_tokens, use_cache=False).cpu()
-        ours = self.unembed(self.final_norm(self._trial.streams[-1]))
-        return torch.equal(logits, products[0].to(logits)) and self.agree(logits.flatten(0, 1), ours)
+            ours = self.unembed(self.final_norm(self._trial.streams[-1]))
+        return torch.equal(logits, products[0].to(logits)) and self.predict_alike(logits.flatten(0, 1), ours)
 
     @property
     def centres(self) -> bool:
@@ -136,11 +146,11 @@ class HookedModel(Model):
     @cached_property
     @torch.no_grad()
     def _hooks_agree(self) -> bool:
-        return self.agree(self.own_logits(self.trial_tokens), self._trial_logits[:, -1])
+        return self.predict_alike(self.own_logits(self.trial_tokens), self._trial_logits[:, -1])
 
     def output_weight(self, layer: int) -> Tensor:
         weight: Tensor = self.bridge.blocks[layer].attn.W_O
-        return weight
+        return weight.reshape(self.graph.n_heads, -1, self.width)
 
     def output_bias(self, layer: int) -> Tensor | None:
         bias: Tensor | None = getattr(self.bridge.blocks[layer].attn, "b_O", None)
@@ -171,7 +181,10 @@ class HookedModel(Model):
             with torch.no_grad(), self.in_use():
                 written = torch.einsum("the,hed->td", heads, self.output_weight(layer)) + (0 if bias is None else bias)
                 inputs = stream[:, None, None].repeat(1, self.graph.n_heads, 3, 1)
-                repeated = trial.attend(layer, inputs)
+                try:
+                    repeated = trial.attend(layer, inputs)
+                except RuntimeError:  # a projection has another shape, as when the queries' also gives a gate
+                    return False
                 inputs[:, 0] = stream.roll(1, 0)[:, None]
                 beside = trial.attend(layer, inputs)[:, 1:]  # a norm over all heads' queries would move these too
             if not (

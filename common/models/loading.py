@@ -14,9 +14,11 @@ from .blocks import FAMILIES
 from .checkpoints import Checkpoint, complete, located
 from .family_model import FamilyModel
 from .hub import commit_of, official_name
-from .loan import Loan, skeleton
+from .loan import Loan
 from .model import Model
+from .modes import usual_modes
 from .quiet import quiet
+from .skeletons import skeleton, uncompiled
 
 _DECODERS = ("ForCausalLM", "LMHeadModel", "Gemma3ForConditionalGeneration")
 
@@ -32,6 +34,7 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+@usual_modes()
 def load_model(name: str, *, revision: str | None = None, dtype: str = "float32", device: str = "auto") -> Model:
     place, official, precision = choose_device(device), official_name(name), getattr(torch, dtype)
     placement: dict[str, Any] = {"device_map": "balanced"} if device == "spread" else {"device": place}
@@ -51,8 +54,10 @@ def load_model(name: str, *, revision: str | None = None, dtype: str = "float32"
         return HookedModel(bridge, name, commit_of(official, revision), own, caveats)
 
 
+@usual_modes()
 def borrow(model: Any, tokenizer: Any = None) -> Model:
     """A user's loaded model, which is left as it is between our uses of it."""
+    model = uncompiled(model)
     if isinstance(model, torch.nn.Module) and any("lora_" in name for name, _ in model.named_parameters()):
         raise InputError("The model has an unmerged adapter. Call merge_and_unload(), or give the adapter's folder.")
     with quiet():

@@ -1,23 +1,27 @@
 """A model that belongs to the user, who may train or edit it between our uses of it."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import InputError
+from .modes import usual_modes
+from .user_hooks import hooks_on, hooks_on_all_modules
 
 
 class Loan:
-    """Puts the model into evaluation mode without gradients while we use it, and notices if its weights change."""
+    """Puts the model into evaluation mode without gradients while we use it, and notices if it changes."""
 
-    def __init__(self, theirs: nn.Module, *wrappers: nn.Module) -> None:
-        self._modules = [module for model in (theirs, *wrappers) for module in model.modules()]
-        self._theirs, self._is_in_use = theirs, False
-        self._checksums = self._sums()
+    def __init__(self, theirs: Any, *wrappers: nn.Module) -> None:
+        self._models, self._theirs, self._is_in_use = (theirs, *wrappers), theirs, False
+        self._checksums, self._hooks, self._forwards = self._sums(), self._hooks_now(), self._forwards_now()
+        self.has_hooks = any(self._hooks)
+        self._logits = self._logits_now() if self.has_hooks else None
+        if len({parameter.dtype for parameter in theirs.parameters()}) > 1:
+            self._require_no_autocast()
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -25,28 +29,82 @@ class Loan:
             if not self._is_in_use:
                 self._is_in_use = True
                 undo.callback(setattr, self, "_is_in_use", False)
+                undo.enter_context(torch.compiler.set_stance("force_eager"))  # compiled code would miss our hooks
                 for module in self._modules:
-                    if module.training:
-                        module.training = False
-                        undo.callback(setattr, module, "training", True)
-                    for parameter in module.parameters(recurse=False):
-                        if parameter.requires_grad:
-                            parameter.requires_grad_(False)
-                            undo.callback(parameter.requires_grad_, True)
+                    _prepare(module, undo)
             yield
 
     def require_unchanged(self) -> None:
+        if self._is_in_use:
+            return
         if self._sums() != self._checksums:
+            changed = "weights"
+        elif self._hooks_differ():
+            changed = "hooks"
+        else:
+            return
+        raise InputError(
+            f"The model's {changed} have changed since this experiment recorded its runs. Set up a new experiment."
+        )
+
+    def _require_no_autocast(self) -> None:
+        try:
+            self._logits_now()
+        except RuntimeError as error:
             raise InputError(
-                "The model's weights have changed since this experiment recorded its runs. Set up a new experiment."
-            )
+                f"The model's weights have several dtypes, and it does not run without autocast ({error}). "
+                "Cast it to one, as with model.float()."
+            ) from error
+
+    def _hooks_differ(self) -> bool:
+        """The same hook may do something else than before, as when the strength of its steering has been set anew."""
+        if (self._hooks_now(), self._forwards_now()) != (self._hooks, self._forwards):
+            return True
+        return self._logits is not None and not self._logits.allclose(self._logits_now(), atol=1e-5, equal_nan=True)
+
+    @property
+    def _modules(self) -> list[nn.Module]:
+        return [module for model in self._models for module in model.modules()]
+
+    def _hooks_now(self) -> list[list[Any]]:
+        return [hooks_on_all_modules(), *map(hooks_on, self._modules)]
+
+    def _forwards_now(self) -> list[Any]:
+        """Some libraries hook a module by giving it another `forward`, or by putting another module in its place."""
+        return [module.forward for module in self._modules]
+
+    @torch.no_grad()
+    def _logits_now(self) -> Tensor:
+        with usual_modes(), self.in_use():
+            logits: Tensor = self._theirs(torch.arange(6, device=self._theirs.device)[None], use_cache=False).logits
+        return logits
 
     @torch.no_grad()
     def _sums(self) -> list[tuple[object, ...]]:
-        # torch counts edits in place, but not those that go through `.data`. As text, a NaN equals itself.
-        return [(p.data_ptr(), p._version, repr(float(p.sum()))) for p in self._theirs.parameters()]
+        # torch counts edits in place, but not those through `.data` or in inference mode. As text, a NaN equals itself.
+        with usual_modes():
+            return [
+                (p.data_ptr(), None if p.is_inference() else p._version, repr(float(p.sum())))
+                for p in self._theirs.parameters()
+            ]
 
 
-def skeleton(model: Any) -> Any:
-    """Other modules on the same weights, which can be wrapped or set to evaluation without touching the model."""
-    return copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
+def _prepare(module: nn.Module, undo: ExitStack) -> None:
+    if module.training:
+        module.training = False
+        undo.callback(setattr, module, "training", True)
+    tables: tuple[dict[str, Any], ...] = module._parameters, module._buffers
+    for table in tables:
+        for name, tensor in table.items():
+            if tensor is not None and tensor.is_inference():
+                table[name] = _ordinary(tensor)
+                undo.callback(table.__setitem__, name, tensor)
+            elif isinstance(tensor, nn.Parameter) and tensor.requires_grad:
+                tensor.requires_grad_(False)
+                undo.callback(tensor.requires_grad_, True)
+
+
+def _ordinary(tensor: Tensor) -> Tensor:
+    """Autograd refuses a tensor that was made in inference mode, but takes another on the same memory."""
+    alias = tensor.new_empty(0).set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+    return nn.Parameter(alias, requires_grad=False) if isinstance(tensor, nn.Parameter) else alias

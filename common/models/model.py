@@ -1,8 +1,8 @@
 """A loaded decoder: what the rest of the code may ask of it, however its wiring became known."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +16,13 @@ from ..units.graph import Graph
 from ..units.sites import Stage
 from .blocks import FAMILIES, Blocks
 from .loan import Loan
+from .modes import usual_modes
 from .products import widened
 from .unembedding import Unembedding
 
 _TOKENS_FOR_SCALE = 4096
+_WIDEST_SPREAD = 20.0  # of log-probabilities. Pythia's unused tokens lie 1,000 below the others, and would set it
+_WORST_TO_TYPICAL = 10  # how far the worst rounding error may lie above the typical one
 
 
 class Model(Remembering, ABC):
@@ -136,6 +139,8 @@ class Model(Remembering, ABC):
             return f"it does not know the {kind} architecture"
         if getattr(self.own.config, "quantization_config", None):
             return "its weights are quantized"
+        if self.has_hooks:
+            return "its modules have hooks, which the fast back end would pass by"
         if len({parameter.device for parameter in self.own.parameters()}) > 1:
             return "the model is spread over several devices"
         if self._rope.get("rope_type") == "dynamic":
@@ -148,9 +153,16 @@ class Model(Remembering, ABC):
         per_layer = 2 * self.width + 3 * self.graph.n_heads * self.d_head
         return self.graph.n_layers * per_layer * self.dtype.itemsize
 
-    def in_use(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
         """Whatever runs the model does so within this."""
-        return self._loan.in_use() if self._loan else nullcontext()
+        with usual_modes(), self._loan.in_use() if self._loan else nullcontext():
+            yield
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether the user has put hooks on it."""
+        return self._loan is not None and self._loan.has_hooks
 
     def require_unchanged(self) -> None:
         if self._loan:
@@ -191,9 +203,26 @@ class Model(Remembering, ABC):
 
     def agree(self, one: Tensor, other: Tensor) -> bool:
         """Equal up to the rounding of the model's dtype."""
-        tolerance = max(1e-3, 8 * torch.finfo(self.dtype).eps)
         one, other = one.cpu().double(), other.cpu().double()
-        return one.shape == other.shape and bool((one - other).norm() <= tolerance * one.norm())
+        return one.shape == other.shape and bool((one - other).norm() <= self._tolerance * one.norm())
+
+    def predict_alike(self, own: Float[Tensor, "*tokens vocabulary"], other: Tensor) -> bool:
+        """Whether these logits give the same log-probabilities, for the typical token and for the worst.
+
+        A common offset widens the tolerance only by the rounding of logits of that size in the model's dtype.
+        """
+        if own.shape != other.shape:
+            return False
+        own, other = own.cpu().double(), other.cpu().double()
+        rounding = torch.finfo(self.dtype).eps * own.abs().amax(-1, keepdim=True)
+        errors = ((own.log_softmax(-1) - other.log_softmax(-1)).abs() - rounding).clamp(min=0)
+        allowed = self._tolerance * own.std(-1).clamp(max=_WIDEST_SPREAD)
+        typical, worst = errors.square().mean(-1).sqrt(), errors.amax(-1)
+        return bool(((typical <= allowed) & (worst <= _WORST_TO_TYPICAL * allowed)).all())
+
+    @property
+    def _tolerance(self) -> float:
+        return max(1e-3, 8 * torch.finfo(self.dtype).eps)
 
     @property
     def why_no_edges(self) -> str:

@@ -1,0 +1,100 @@
+"""Patches and gradients by PyTorch's hooks on a Hugging Face model, one text at a time and with no code of ours."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+
+
+class Vector:
+    """A module's input or output, or some of its columns."""
+
+    def __init__(self, module, is_input, columns=slice(None)):
+        self.module, self.is_input, self.columns = module, is_input, columns
+
+    def edited(self, edit):
+        def changed(value):
+            whole = (value[0] if isinstance(value, tuple) else value).clone()
+            whole[..., self.columns] = edit(whole[..., self.columns].clone())
+            return (whole, *value[1:]) if isinstance(value, tuple) else whole
+
+        if self.is_input:
+            return self.module.register_forward_pre_hook(lambda _, args: changed(args))
+        return self.module.register_forward_hook(lambda _, __, output: changed(output))
+
+
+class PlainHooks:
+    """For models whose modules are named as Llama's. The examples are an experiment's."""
+
+    def __init__(self, model, examples):
+        self.model, self.examples, self.layers = model, examples, model.model.layers
+
+    def head(self, layer, index):
+        projection = self.layers[layer].self_attn.o_proj
+        size = projection.in_features // self.model.config.num_attention_heads
+        return Vector(projection, True, slice(index * size, (index + 1) * size))
+
+    def mlp(self, layer):
+        names = ("mlp", "block_sparse_moe", "feed_forward")
+        return Vector(next(module for name, module in self.layers[layer].named_children() if name in names), False)
+
+    def neuron(self, layer, index):
+        return Vector(self.mlp(layer).module.down_proj, True, slice(index, index + 1))
+
+    def read(self, vector, tokens):
+        seen = []
+        with torch.no_grad(), vector.edited(lambda value: seen.append(value) or value):
+            self.model(tokens)
+        return seen[0]
+
+    def scores(self, hooks=lambda clean, twin: nullcontext()):
+        """`hooks` takes the tokens of the prompt and of its twin, each followed by the start of an answer."""
+        with torch.no_grad():
+            return np.array([self._score(example, hooks) for example in self.examples])
+
+    def noised(self, vector):
+        def hooks(clean, twin):
+            value = self.read(vector, twin)
+            return vector.edited(lambda _: value)
+
+        return self.scores(hooks)
+
+    def noised_edge(self, head, norm, projected=None):
+        """The head's change reaches what this norm reads, or only `projected`, which is computed from that."""
+
+        def hooks(clean, twin):
+            shift = (self.read(head, twin) - self.read(head, clean)) @ head.module.weight[:, head.columns].T
+            shifted = Vector(norm, True).edited(lambda stream: stream + shift)
+            if projected is None:
+                return shifted
+            with shifted:
+                value = self.read(projected, clean)
+            return projected.edited(lambda _: value)
+
+        return self.scores(hooks)
+
+    def attribution(self, vector):
+        """(clean − twin value) · the score's gradient in the clean run."""
+        found = []
+        for example in self.examples:
+            step = torch.zeros((), requires_grad=True)
+
+            def hooks(clean, twin, step=step):
+                change = self.read(vector, clean) - self.read(vector, twin)
+                return vector.edited(lambda value: value + step * change)
+
+            found.append(torch.autograd.grad(self._score(example, hooks), step)[0].item())
+        return np.array(found)
+
+    def _score(self, example, hooks):
+        def log_probability(answer):
+            clean, twin = (torch.tensor([text.tokens + answer[:-1]]) for text in (example.clean, example.twin))
+            with hooks(clean, twin):
+                steps = self.model(clean).logits[0, -len(answer) :].double().log_softmax(-1)
+            return steps[range(len(answer)), list(answer)].sum()
+
+        right, wrong = (
+            torch.stack(list(map(log_probability, answers))).logsumexp(0)
+            for answers in (example.answers, example.wrong_answers)
+        )
+        return right - wrong
