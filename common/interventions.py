@@ -42,7 +42,7 @@ class Fill(Enum):
     """Donors that are no run."""
 
     MEAN = "mean"  # per position, over the corrupted prompts of the same template and length
-    OVERALL = "overall"  # the mean over all those prompts' tokens but the first, which stays as it is
+    OVERALL = "overall"  # the mean over all their tokens but the first. That token and position embeddings stay
     ZERO = "zero"
     KEEP = "keep"  # at a labelled position, an exception to a patch of all positions
 

@@ -15,6 +15,8 @@ from circuit_assay.common.engine.donors import Donors
 from circuit_assay.common.engine.node_attribution import node_attributions
 from circuit_assay.common.engine.records import Activations, Record
 from circuit_assay.common.interventions import Intervention
+from circuit_assay.common.methods.attributions import latent_scores
+from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.units.graph import parse_edges
 from helpers import MIXED, edge_attributions, experiment, result_of
 
@@ -127,3 +129,16 @@ def test_the_absolute_total_takes_the_right_answer_less_the_wrong_one_at_each_po
     found = edge_attributions(subject.engine, (0,), subject.engine.twin)[0, 1, subject.graph.edge_index(edge)]
     assert found == pytest.approx(float((right - wrong).abs().sum()))
     assert found < 0.95 * float(right.abs().sum() + wrong.abs().sum())
+
+
+def test_the_absolute_total_of_a_neuron_is_that_of_its_mlp_if_it_is_the_only_one_that_writes(tmp_path):
+    """With answers of several tokens, the sum over neurons must merge a prompt's rows as the sum over edges does."""
+    plain = AutoModelForCausalLM.from_pretrained(tiny.save("gpt2", tmp_path), dtype=torch.float64).requires_grad_(False)
+    plain.transformer.h[2].mlp.c_proj.weight[1:] = 0
+    plain.save_pretrained(tmp_path)
+    pair = replace(MIXED[0], answers=("John Smith",), wrong_answers=("Mary Doe",))
+    subject = experiment(load_model(str(tmp_path), dtype="float64"), [pair], {"neurons": "L2N0"})
+    latents, scores = latent_scores(subject, (0.0,), absolute=True)
+    edge = subject.graph.edge_index(*parse_edges("MLP2->logits"))
+    expected = edge_attributions(subject.engine, (0,), subject.engine.twin)[0, :, edge]
+    assert scores.values[0, :, latents.index(subject.units[0])] == pytest.approx(expected)

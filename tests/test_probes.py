@@ -3,18 +3,23 @@
 import json
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
 import planted
-from circuit_assay import Fill
+import relay
+from circuit_assay import Fill, Site
+from circuit_assay.common.circuits.schema import to_document
 from circuit_assay.common.errors import InputError
+from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.methods.probes import Probe, _stimuli
+from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.probes.files import read_stimuli
 from circuit_assay.common.probes.items import PROBES, by_context, by_continuation
 from circuit_assay.common.probes.stimuli import built_in
-from helpers import MIXED, experiment, near
+from helpers import MIXED, experiment, near, own_log_probs, result_of
 
 
 @pytest.mark.parametrize("probe", PROBES)
@@ -138,3 +143,28 @@ def test_a_space_that_is_a_token_of_its_own_counts_in_a_phrase(tiny_model, tmp_p
     subject = experiment(tiny_model("gpt2"), MIXED, "L0H0", stimuli=(path,))
     _, engine = _stimuli(subject.engine, "binding_theory", subject.settings)
     assert [engine.prompts.decode(example.answers[0]) for example in engine.examples] == [" 5", " John"]
+
+
+def test_a_true_claim_of_edges_keeps_the_positions_by_which_its_heads_attend(tmp_path):
+    """It lists no edge into a key, since a twin has the same positions. A mean over all tokens would erase them."""
+    edges = to_document(relay.true_circuit()) | {"edges": ["embed->L0H0.v", "embed->L0H1.v"], "level": "edges"}
+    model = load_model(relay.build().save(tmp_path), dtype="float64")
+    stimuli = (f"animacy={relay.write_stimuli(tmp_path / 'items.jsonl', 20, 0)}",)
+
+    def accuracy(claim):
+        return result_of("animacy", experiment(model, PromptSpec.of(relay.Relay()), claim, stimuli=stimuli)).value
+
+    assert (accuracy(edges), accuracy(edges | {"edges": ["embed->L0H0.k", "embed->L0H1.k"]})) == (1, 0)
+
+
+@pytest.mark.parametrize("backend", ["fast", "hooks"])
+def test_the_overall_mean_of_the_embedding_is_the_mean_token_at_each_position(tiny_model, tiny_folder, backend):
+    subject = experiment(tiny_model("gpt2", "float64"), MIXED[:4], "L0H0", backend=backend, score="logprob")
+    plain = AutoModelForCausalLM.from_pretrained(tiny_folder("gpt2"), dtype=torch.float64)
+    tokens = [token for example in subject.examples for token in example.twin.tokens[1:]]
+    mean = plain.transformer.wte.weight[tokens].mean(0)
+    plain.transformer.wte.register_forward_hook(
+        lambda _, __, out: torch.cat([out[:, :1], mean.expand_as(out[:, 1:])], dim=1)
+    )
+    expected = [own_log_probs(plain, e.clean.tokens, e.answers).logsumexp(0) for e in subject.examples]
+    assert subject.clean.patch([Site("embed")], Fill.OVERALL).score.values == near(np.array(expected))

@@ -66,22 +66,6 @@ def edge_summary(
     return EdgeSummary(totals, *(np.stack([table[row] for row in rows]) for table in (kept, by_sender)))
 
 
-def sum_of_sizes(batch: Batch, effects: Float[Tensor, "tokens ..."], places: Tensor) -> Float[Tensor, "prompts ..."]:
-    """Sum the absolute effect at each position, by prompt.
-
-    Answers of several tokens give a prompt several rows. Their effects at one position are parts of one effect, such as
-    that on the right answer less that on the wrong one, so they are added before the size is taken.
-    """
-    if len(batch.prompt_of_row) > len(batch.indices):
-        one_row = batch.tensor(np.array([batch.row_of_prompt[index] for index in batch.prompt_of_row]))
-        places, merged = (one_row[places // batch.width] * batch.width + places % batch.width).unique(
-            return_inverse=True
-        )
-        totals = effects.new_zeros(len(places), *effects.shape[1:])
-        effects = totals.index_put_((merged.to(effects.device),), effects, accumulate=True)
-    return batch.sum_per_prompt(effects.abs(), places)
-
-
 def traced(engine: Engine, at: Source, batch: Batch) -> tuple[Trace, Activations]:
     """The run that gradients are taken in, and the other run's activations at the same tokens."""
     with torch.no_grad():
@@ -179,9 +163,7 @@ def _summed(
     for gradient, n_senders in stages():
         for inlets in gradient.to(changes).split(max(1, _AT_ONCE // (len(places) * n_senders)), dim=1):
             parts = inlets @ changes[:, :n_senders].mT
-            sums = batch.sum_per_prompt(parts, places)[:, None]
-            if n_sums > 1:
-                sums = torch.cat([sums, sum_of_sizes(batch, parts, places)[:, None]], dim=1)
+            sums = batch.sums_and_sizes(parts, places, n_sums > 1)
             by_sender[:, :n_senders] += sums[:, 0].sum(1)
             sums, last = sums.flatten(2), first + inlets.shape[1] * n_senders
             own = slice(*torch.searchsorted(columns, columns.new_tensor([first, last])).tolist())

@@ -115,6 +115,24 @@ class Batch:
         # Not index_add: on CUDA its order of summation changes from run to run.
         return torch.einsum("tp,t...->p...", owners, values).to(self.device)
 
+    def sums_and_sizes(self, effects: Tensor, places: Int[Tensor, " tokens"], with_sizes: bool) -> Tensor:
+        """Give each prompt's summed effect and, if asked for, the sum of its sizes at each position, along axis 1.
+
+        Answers of several tokens give a prompt several rows. Their effects at one position are parts of one effect,
+        such as that on the right answer less that on the wrong one, so they are added before the size is taken.
+        """
+        if with_sizes and len(self._rows) > len(self.indices):
+            places, targets = self.merged(places).unique(return_inverse=True)
+            totals = effects.new_zeros(len(places), *effects.shape[1:])
+            effects = totals.index_put_((targets.to(effects.device),), effects, accumulate=True)
+        kinds = (effects, effects.abs()) if with_sizes else (effects,)
+        return torch.stack([self.sum_per_prompt(kind, places) for kind in kinds], dim=1)
+
+    def merged(self, places: Int[Tensor, " tokens"]) -> Int[Tensor, " tokens"]:
+        """Map places to the same position in one row for each prompt."""
+        rows = self.tensor(np.array([self.row_of_prompt[index] for index in self.prompt_of_row]))
+        return rows[places // self.width] * self.width + places % self.width
+
     def tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 

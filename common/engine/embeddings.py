@@ -1,5 +1,7 @@
 """What a run begins with: its tokens, and any change to their embeddings."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from jaxtyping import Float, Int
@@ -8,6 +10,7 @@ from torch import Tensor
 from ..errors import NotApplicable
 from ..interventions import Source
 from ..models.model import Model
+from ..models.products import widened
 from .batch import Batch
 
 
@@ -31,3 +34,15 @@ def model_input(
         ]
         shift += torch.as_tensor(np.stack(draws)).to(shift) * scale * (own != other)[..., None]
     return own, shift.flatten(0, 1)
+
+
+def position_offsets(model: Model, lengths: Sequence[int]) -> Float[Tensor, "width d"]:
+    """Give each position's embedding less the mean one of texts of these lengths, whose first tokens do not count.
+
+    Added to the mean of those texts' embeddings, this puts back what says where a token stands. A twin has the same
+    positions as its prompt, so no claim lists an edge for them. In a model with rotary positions the offsets are 0.
+    """
+    positions = np.arange(max(lengths))
+    counts = (positions[:, None] < lengths).sum(1) * (positions > 0)
+    embedded = widened(model.first_stream(torch.zeros(1, len(positions), dtype=torch.long, device=model.device))[0])
+    return embedded - torch.as_tensor(counts / max(counts.sum(), 1)).to(embedded) @ embedded

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from .backend import Backend
 from .batch import Batch
 from .choice import BackendChoice
 from .donors import Donors
+from .embeddings import position_offsets
 from .latents import Latents
 from .means import Means
 from .readout import continuations
@@ -138,8 +140,17 @@ class Engine(Remembering):
         for fill in (Fill.MEAN, Fill.OVERALL):
             if fill in needed and any(fill in run.of_graph.donors for run in runs):
                 outputs, rows = self._means.table(fill, batch)
+                if fill is Fill.OVERALL:
+                    embedding, *others = (mean.expand(batch.width, *mean.shape[1:]) for mean in outputs)
+                    outputs = [embedding + self._position_offsets[: batch.width].to(embedding), *others]
+                    rows = batch.tensor(np.arange(batch.size) % batch.width)
                 means[fill] = Activations.of_outputs(outputs, self.model.graph.n_layers), rows
         return records, means
+
+    @cached_property
+    def _position_offsets(self) -> torch.Tensor:
+        lengths = [len(example.twin.tokens) + len(tail) for example in self.examples for tail in continuations(example)]
+        return position_offsets(self.model, lengths)
 
     def record(self, batch: Batch, source: Source, like: Record | None = None) -> Record:
         """Opening tokens are taken from `like`, or else from a record of these prompts or their twins that is held."""

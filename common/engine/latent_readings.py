@@ -111,18 +111,20 @@ def latent_attributions(
     def read(batch: Batch, done: Done) -> Tensor:
         places, gradients = gradients_at(engine, batch, [basis.writes for basis in bases.values()], blends, done)
         clean, twin = (engine.latents.recorded(engine.record(batch, s), kind) for s in (engine.clean, engine.twin))
-        columns = []
+        # The rows of one prompt go into one slice at each position, so that their effects can cancel.
+        positions, columns = (position_of_token := batch.merged(places)).unique(), []
         for (name, basis), gradient in zip(bases.items(), gradients, strict=True):
             numbers, totals = torch.as_tensor(active[name], device=gradient.device), torch.zeros(())
-            for part in basis.slices(len(places)):
+            for some in basis.slices(len(positions)):
+                part = torch.isin(position_of_token, positions[some]).nonzero()[:, 0]
                 one, other = clean[name].at(places[part]), twin[name].at(places[part])
+                own = gradient[part.to(gradient.device)]
                 change = widened(one.activations[:, numbers] - other.activations[:, numbers])
-                effects = change * basis.gradients(gradient[part], numbers)
+                effects = change * basis.gradients(own, numbers)
                 if isinstance(basis, Dictionary):
-                    of_error = ((one.errors - other.errors) * gradient[part].to(one.errors)).sum(1, keepdim=True)
+                    of_error = ((one.errors - other.errors) * own.to(one.errors)).sum(1, keepdim=True)
                     effects = torch.cat([of_error, effects], dim=1)
-                both = torch.stack([effects, effects.abs()], dim=1) if absolute else effects[:, None]
-                totals = totals + batch.sum_per_prompt(both, places[part])
+                totals = totals + batch.sums_and_sizes(effects, places[part], absolute)
             columns.append(totals)
         return torch.cat(columns, dim=2)
 
@@ -149,7 +151,8 @@ def by_token(engine: Engine, rows: Rows, latents: Sequence[Latent]) -> dict[int,
     """For each token of the prompts and twins, these latents' mean activations on it. BOS is left out."""
 
     def read(batch: Batch, done: Done) -> list[tuple[int, NDArray[np.floating]]]:
-        places = batch.span(np.full_like(batch.ends, engine.prompts.encoder.bos)).places
+        has_bos = batch.tokens(engine.clean)[:, 0] == engine.model.tokenizer.bos_token_id
+        places = batch.span(has_bos.long().cpu().numpy()).places
         found: list[tuple[int, NDArray[np.floating]]] = []
         for source in (engine.clean, engine.twin):
             recorded = engine.latents.recorded(engine.record(batch, source), type(latents[0]))

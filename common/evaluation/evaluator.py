@@ -104,7 +104,7 @@ class Evaluator(ExitStack):
 
     def _question(self, metric: Metric, specs: Sequence[PromptSpec]) -> str:
         asked = fingerprints.of_question(metric, specs, self.inputs, self.settings)
-        return fingerprints.digest(asked, fingerprints.of_script(metric))
+        return fingerprints.digest(asked, fingerprints.of_script(metric), metric.lower_is_better)
 
     def _key(self, question: str) -> str:
         return fingerprints.digest(question, self._weights, fingerprints.of_code())

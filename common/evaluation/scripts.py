@@ -104,6 +104,7 @@ def _executed(path: Path) -> dict[str, Any]:
     return vars(module)
 
 
+@cache
 def _modules(package: str) -> list[str]:
     found = pkgutil.iter_modules([ROOT.joinpath(*package.split("."))], f"{package}.")
     return [module.name for module in found if not module.ispkg]

@@ -107,7 +107,7 @@ def read_contexts(path: Path, encoding: str | None = None) -> list[Context]:
         contexts.append(
             Context(text, _choice(row, "monotonicity", MONOTONICITIES, where), str(row.get("frame") or "").strip())
         )
-    return list(dict.fromkeys(contexts))
+    return sorted(set(contexts))  # so that the order of the rows plays no part in the draw
 
 
 def read_word_pairs(path: Path, encoding: str | None = None) -> list[WordPair]:
@@ -117,7 +117,7 @@ def read_word_pairs(path: Path, encoding: str | None = None) -> list[WordPair]:
         )
         for where, row in read_rows(path, Columns(("premise", "hypothesis", "relation")), encoding)
     )
-    return list(dict.fromkeys(pairs))
+    return sorted(set(pairs))
 
 
 def _cell(row: dict[str, Any], name: str, where: str) -> str:

@@ -72,7 +72,8 @@ def _classifier(name: str, entailment: int, settings: Settings, reporter: Report
         done = reporter.progress()
         for batch in (ordered[start : start + size] for start in range(0, len(ordered), size)):
             premises, hypotheses = map(list, zip(*(item.sentences for item in batch), strict=True))
-            logits = model(**tokenizer(premises, hypotheses, padding=True, return_tensors="pt").to(device)).logits
+            tokens = tokenizer(premises, hypotheses, padding=True, padding_side="right", return_tensors="pt")
+            logits = model(**tokens.to(device)).logits
             if not logits.isfinite().all():
                 raise NonFinite
             answers.update(zip(batch, (logits.argmax(-1) == entailment).tolist(), strict=True))
