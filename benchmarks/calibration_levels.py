@@ -14,7 +14,7 @@ from pathlib import Path
 import relay
 from calibration_planted import planted_experiment
 from circuit_assay.common.circuits.circuit import LATENT_LEVELS, Circuit
-from circuit_assay.common.circuits.files import from_document, to_document
+from circuit_assay.common.circuits.schema import from_document, to_document
 from circuit_assay.common.evaluation.null import LEAST_CIRCUITS
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.model import Model

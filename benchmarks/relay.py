@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 
 from circuit_assay.common.circuits.circuit import Circuit
-from circuit_assay.common.circuits.files import from_document
+from circuit_assay.common.circuits.schema import from_document
 from circuit_assay.common.prompts.pairs import Pair
 from circuit_assay.common.tasks.task import Task, fill
 from shared import ROOT

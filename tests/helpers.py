@@ -9,7 +9,8 @@ import torch
 
 from circuit_assay import Fill, Site
 from circuit_assay.common.circuits.circuit import Circuit
-from circuit_assay.common.circuits.files import from_document, from_heads_flag
+from circuit_assay.common.circuits.files import from_heads_flag
+from circuit_assay.common.circuits.schema import from_document
 from circuit_assay.common.engine.attribution import edge_summary
 from circuit_assay.common.evaluation.claims import choose_claim
 from circuit_assay.common.evaluation.evaluate import evaluate

@@ -6,14 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circuit_assay.common.circuits.files import (
-    find_circuit,
-    from_document,
-    from_heads_flag,
-    published,
-    published_names,
-    to_document,
-)
+from circuit_assay.common.circuits.files import find_circuit, from_heads_flag, published, published_names
+from circuit_assay.common.circuits.schema import from_document, to_document
 from circuit_assay.common.errors import InputError
 from circuit_assay.common.files.documents import as_document
 from circuit_assay.common.units.graph import Graph, head

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import planted
-from circuit_assay.common.circuits.files import find_circuit, from_document, published, to_document
+from circuit_assay.common.circuits.files import find_circuit, published
 from circuit_assay.common.circuits.foreign import _edge_count, _Shape, foreign_circuit, to_eap_ig
+from circuit_assay.common.circuits.schema import from_document, to_document
 from circuit_assay.common.errors import InputError
 from circuit_assay.common.prompts.files import read_pairs
 from circuit_assay.common.tasks import TASKS

@@ -8,7 +8,6 @@ import pytest
 
 import circuit_assay
 import planted
-from circuit_assay.common.evaluation.claims import was_found_on_these_prompts
 from circuit_assay.common.experiment.found_on import digests_of
 from circuit_assay.common.models.loading import load_model
 from helpers import MIXED, experiment, near
@@ -45,8 +44,10 @@ def test_with_none_left_the_values_are_given(on_rare, found):
     subject = circuit_assay.experiment(prompts=ROWS[12:], circuit=found, **on_rare)
     result = subject.measure("faithfulness", n_null=0)
     assert result.value == near(12 / 13) and "nothing passes" in result.warnings[0]
-    assert was_found_on_these_prompts(subject)
-    assert not was_found_on_these_prompts(circuit_assay.experiment(prompts=ROWS, circuit=found, **on_rare))
+    others = circuit_assay.experiment(prompts=ROWS, circuit=found, **on_rare)
+    judged = [one.measure(name, n_null=0) for one in (subject, others) for name in ("cate", "a06")]
+    assert [one.outcome for one in judged] == ["report", "incomplete", "pass", "pass"]
+    assert all("found on these very prompts" in one.reason for one in judged[:2])
 
 
 def test_every_file_keeps_them(cli, on_chain, tmp_path):
@@ -65,3 +66,17 @@ def test_a_digest_is_the_same_with_bos_and_in_a_chat(tiny_folder, tmp_path):
     ways = {"bos": True}, {"bos": False}, {"chat": True}, {"chat": True, "system": "Say Hello.", "prefill": "To"}
     first, *others = (set(digests_of(experiment(model, MIXED, "L0H0", **flags))) for flags in ways)
     assert len(first) == len(MIXED) and others == [first] * 3
+
+
+def test_with_circuit_leaves_them_out_and_brings_them_back(on_rare, found):
+    apart = circuit_assay.experiment(prompts=ROWS, heads="L0H0", **on_rare).with_circuit(found)
+    for subject in (apart, circuit_assay.experiment(prompts=ROWS, circuit=found, **on_rare)):
+        results = [one.measure("faithfulness", n_null=0) for one in (subject, subject.with_circuit("L0H0"))]
+        assert [result.value for result in results] == near([1, 24 / 25])
+        assert [any("left out" in warning for warning in result.warnings) for result in results] == [True, False]
+
+
+def test_a_comparison_leaves_out_the_other_circuits_too(on_rare, found, saved):
+    flags = {"prompts": ROWS, "heads": "L0H0,L1H1", "against": saved("other.json", json.dumps(found))}
+    (result,) = circuit_assay.run("compare", **flags, **on_rare)["results"]
+    assert (result["value"], result["n_prompts"]) == (near(0), 12) and "left out" in result["warnings"][-1]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from circuit_assay.common.circuits.files import published
+from circuit_assay.common.circuits.levels import HEADS
 from circuit_assay.common.prompts.files import read_pairs
 from helpers import GOLDEN, experiment, result_of
 
@@ -65,7 +66,9 @@ def test_atp_star_passes_the_ioi_circuit_and_hardly_a_random_one(gpt2):
 
 def test_heads_that_do_nothing_fail_a_metric_of_each_causal_protocol(gpt2):
     circuit = published("ioi")
-    idle = experiment(gpt2, "ioi", circuit.with_stand_ins(circuit.stand_ins(gpt2.graph, random.Random(0))), n_prompts=8)
+    idle = experiment(
+        gpt2, "ioi", circuit.with_stand_ins(HEADS.stand_ins(circuit, gpt2.graph, random.Random(0))), n_prompts=8
+    )
     for name in (
         "activation_patching",
         "cate",

@@ -14,8 +14,8 @@ import circuit_assay
 import planted
 import tiny
 from circuit_assay import Site
-from circuit_assay.common.circuits.files import from_document, to_document
 from circuit_assay.common.circuits.latent_levels import bands_of
+from circuit_assay.common.circuits.schema import from_document, to_document
 from circuit_assay.common.evaluation.null import random_circuits
 from circuit_assay.common.interventions import Fill
 from circuit_assay.common.methods.attributions import latent_scores

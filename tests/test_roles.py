@@ -7,7 +7,7 @@ import yaml
 
 import planted
 import relay
-from circuit_assay.common.circuits.files import from_document, to_document
+from circuit_assay.common.circuits.schema import from_document, to_document
 from circuit_assay.common.evaluation.scripts import all_scripts
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.methods.roles import with_roles

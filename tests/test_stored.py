@@ -6,7 +6,8 @@ import pickle
 import pytest
 import yaml
 
-from circuit_assay.common.circuits.files import find_circuit, to_document
+from circuit_assay.common.circuits.files import find_circuit
+from circuit_assay.common.circuits.schema import to_document
 from circuit_assay.common.report.groups import read_report
 from helpers import ROOT
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any, TypeGuard
 
 from ..circuits.circuit import Circuit
-from ..circuits.files import from_document, named_circuit
+from ..circuits.files import named_circuit
+from ..circuits.schema import from_document
 from ..errors import InputError
 from ..evaluation.keywords import settings_from_keywords
 from ..evaluation.metric import Metric, MetricFunction, Protocol, Script, metric

@@ -1,8 +1,9 @@
 """An experiment that stays loaded, for notebooks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from time import perf_counter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ..circuits.circuit import NO_CIRCUIT
 from ..circuits.receivers import inlets_named
@@ -29,6 +30,10 @@ from ..tasks import find_task
 from .arguments import Measurable, circuit_of, is_name, script_of
 from .result import Result
 
+if TYPE_CHECKING:
+    from ..engine.engine import Engine
+    from ..prompts.prompts import Prompts
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class InteractiveExperiment(Experiment):
@@ -38,6 +43,7 @@ class InteractiveExperiment(Experiment):
     _reporter: TerminalReporter
     _circuit_caveats: tuple[str, ...]  # those that go when the circuit does
     _load_seconds: float
+    _with_all_prompts: "Mapping[Prompts, Engine]"  # for prompts that lack the circuit's own, the engine that has them
 
     @classmethod
     def start(cls, settings: Settings, inputs: Inputs, reporter: TerminalReporter) -> Self:
@@ -45,26 +51,43 @@ class InteractiveExperiment(Experiment):
         model = inputs.in_memory.model or load(settings, reporter)
         load_seconds = perf_counter() - started
         with model.in_use():
-            circuit, unfitted = choose_claim(set_up(model, inputs.specs[0], settings, reporter), inputs.circuit)
+            blank = set_up(model, inputs.specs[0], settings, reporter)
+            circuit, unfitted = choose_claim(blank, inputs.circuit)
             core = fitted(unfitted, circuit)
+            # After discovery, other claims are tested on the same prompts as the discovered one.
+            blank = blank if inputs.circuit else unfitted
             reporter.stage("Recording the prompts and their twins")
             prepare([core.gap])  # which also shows a fault in the user's score at once
         return cls(
             **_parts(core),
             _inputs=inputs,
             _reporter=reporter,
-            _circuit_caveats=core.caveats[len(unfitted.caveats) :],
+            _circuit_caveats=core.caveats[len(blank.caveats) :],
+            _with_all_prompts={core.prompts: blank.engine},
             _load_seconds=load_seconds,
         )
 
     def with_circuit(self, circuit: Any) -> Self:
-        """The same model and prompts with another claim: heads, a circuit file's path or content, or a name."""
-        claim, core = circuit_of(circuit).beside(self.circuit), self._core()
-        unfitted = replace(core, caveats=tuple(c for c in core.caveats if c not in self._circuit_caveats))
-        settings = replace(self.settings, circuit=None, heads=None, top_edges=None)
-        core = fitted(replace(unfitted, settings=settings), claim)
-        inputs = replace(self._inputs, circuit=claim, in_memory=replace(self._inputs.in_memory, circuit=claim))
-        return replace(self, **_parts(core), _inputs=inputs, _circuit_caveats=core.caveats[len(unfitted.caveats) :])
+        """The same model and prompts with another claim: heads, a circuit file's path or content, or a name.
+
+        The prompts that it was found on are left out, and those of the last claim come back.
+        """
+        claim = circuit_of(circuit).beside(self.circuit)
+        blank = replace(
+            self._core(),
+            engine=self._with_all_prompts.get(self.prompts, self.engine) if self.only_rows is None else self.engine,
+            settings=replace(self.settings, circuit=None, heads=None, top_edges=None),
+            caveats=tuple(caveat for caveat in self.caveats if caveat not in self._circuit_caveats),
+        )
+        asked, unfitted = choose_claim(blank, claim)
+        core = fitted(unfitted, asked)
+        return replace(
+            self,
+            **_parts(core),
+            _inputs=replace(self._inputs, circuit=claim, in_memory=replace(self._inputs.in_memory, circuit=claim)),
+            _circuit_caveats=core.caveats[len(blank.caveats) :],
+            _with_all_prompts={core.prompts: blank.engine} if blank.only_rows is None else {},
+        )
 
     def measure(self, what: Measurable, **flags: Any) -> Result:
         """Measure a metric or a protocol, given by its name, as a script's path, or as a function of an experiment.

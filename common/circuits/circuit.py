@@ -1,14 +1,12 @@
 """A circuit: the claim that is put to the test."""
 
-import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
 from typing import Literal, TypeVar, cast
 
 from ..errors import InputError
-from ..units.graph import EMBED, LOGITS, QKV, WHOLE, Edge, Graph, Kind, Node, head, inputs_of
+from ..units.graph import EMBED, LOGITS, QKV, WHOLE, Edge, Graph, Kind, Node, inputs_of
 from ..units.latents import Latent, in_order
 from ..units.sites import Member, Site, Unit
 from .dictionaries import Sources
@@ -191,23 +189,6 @@ class Circuit:
         if self.dictionaries or not self.latents:
             return self
         return replace(self, dictionaries=other.dictionaries, errors=self.errors or other.errors)
-
-    def random_like(self, graph: Graph, rng: random.Random) -> "Circuit":
-        """As many heads in each layer, drawn uniformly from the whole layer."""
-        stand_ins: dict[Member, Member] = {}
-        for layer, group in groupby(self.heads, key=lambda node: node.layer):
-            heads = list(group)
-            drawn = rng.sample(range(graph.n_heads), len(heads))
-            stand_ins |= {node: head(layer, index) for node, index in zip(heads, drawn, strict=True)}
-        return self.with_stand_ins(stand_ins)
-
-    def stand_ins(self, graph: Graph, rng: random.Random) -> dict[Member, Member]:
-        """For each head another of its layer, from outside the circuit as long as there are any."""
-        chosen: dict[Member, Member] = {}
-        for layer, heads in groupby(self.heads, key=lambda node: node.layer):
-            shuffled = [head(layer, index) for index in rng.sample(range(graph.n_heads), graph.n_heads)]
-            chosen |= dict(zip(heads, sorted(shuffled, key=self.heads.__contains__), strict=False))
-        return chosen
 
     def check_fits(self, graph: Graph, model: str) -> None:
         if self.shape not in (None, (graph.n_layers, graph.n_heads)):

@@ -18,9 +18,7 @@ from .circuit import Circuit
 from .dictionaries import read_beside
 from .edge_pruning import edge_pruning_circuit
 from .foreign import foreign_circuit
-from .schema import check
-from .schema import from_document as from_document
-from .schema import to_document as to_document
+from .schema import check, from_document
 from .strongest import strongest
 
 MAX_GRAPH_BYTES = 512 * MEGABYTE  # MIB's graph of an 8B model has 118 MB, and twice that with scores for dimensions

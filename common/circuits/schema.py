@@ -9,10 +9,9 @@ from pydantic import BeforeValidator, FiniteFloat, PlainValidator
 
 from ..errors import InputError, unknown
 from ..files.documents import Names, Schema, as_list, field_name, validate
-from ..prompts.pairs import label_name
 from ..units.graph import QKV, Kind, parse_node
 from ..units.latents import Feature, Neuron, latent_named, parse_feature, parse_neuron
-from ..units.sites import Member
+from ..units.sites import Member, label_name
 from .circuit import OUTPUT, UNASSIGNED, Circuit, LevelName, Pathway, Role, nodes_of
 from .dictionaries import sources_of
 from .names import edges_named, scores_of, units_named

@@ -28,7 +28,7 @@ _SHARED = {
     "level": "Which units are tested. nodes are heads and MLPs; auto follows the claim.",
     "dictionary": "NAME=FOLDER of a SAELens or sparsify dictionary; or NAME=RELEASE:ID, NAME=OWNER/REPOSITORY:FOLDER.",
     "errors": "ablate makes each dictionary's error term a unit. [default: keep, unless the claim says otherwise]",
-    "top_edges": "Of a circuit file with edge scores, take the N strongest edges.",
+    "top_edges": "Of a circuit file with scores, take the N strongest edges, or nodes if no edge has a score.",
     "faithfulness": "The share of the effect that a discovered circuit must keep.",
     "heads": "The circuit as a plain list, such as L9H9,L9H6.",
     "positions": "Where heads are patched. [default: declared if the prompts have the circuit's labels, else all]",

@@ -10,9 +10,10 @@ import numpy as np
 
 from ..circuits.circuit import OUTPUT, UNASSIGNED, Circuit, Pathway, Role, nodes_of
 from ..circuits.dictionaries import written_beside
-from ..circuits.files import to_document, to_text, write_circuit
+from ..circuits.files import to_text, write_circuit
 from ..circuits.latent_levels import LatentLevel
 from ..circuits.levels import EDGES
+from ..circuits.schema import to_document
 from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.inputs import with_flags_in_it

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
+from ..experiment.found_on import was_found_on_these_prompts
 from ..stats.arithmetic import Array
 
 LEAST_ACCURACY = 0.65
@@ -43,6 +44,8 @@ def why_no_pass(experiment: Experiment, n_distinct: int) -> str | None:
     """Say why no value on these prompts can earn a pass, if none can. The reason continues a sentence after "but"."""
     if _reversed_gap(experiment):
         return "the prompts score below their twins, so the right and wrong answers may be exchanged"
+    if was_found_on_these_prompts(experiment):
+        return "the circuit was found on these very prompts"
     if n_distinct < LEAST_PROMPTS:
         return f"there are fewer than {LEAST_PROMPTS} distinct prompts"
     return None

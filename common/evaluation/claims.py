@@ -3,7 +3,7 @@
 from ..circuits.circuit import LATENT_LEVELS, NO_CIRCUIT, Circuit
 from ..circuits.files import published, published_names
 from ..experiment.experiment import Experiment
-from ..experiment.found_on import apart_from, digests_of
+from ..experiment.found_on import apart_from
 from ..experiment.inputs import at_positions_asked
 from ..experiment.setup import check_circuit, is_for, with_caveat
 from ..methods.discovery import discover_apart
@@ -26,12 +26,6 @@ def choose_claim(experiment: Experiment, circuit: Circuit | None) -> tuple[Circu
     for caveat in circuit.caveats:
         experiment = with_caveat(experiment, caveat)
     return at_positions_asked(circuit, experiment.settings), apart_from(experiment, circuit)
-
-
-def was_found_on_these_prompts(experiment: Experiment) -> bool:
-    """Then nothing may pass. `choose_claim` leaves such prompts out wherever there are others."""
-    seen = set(experiment.circuit.found_on)
-    return bool(seen) and not seen.isdisjoint(digests_of(experiment))
 
 
 def with_any_circuit(experiment: Experiment, circuit: Circuit | None) -> Experiment:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from ..circuits.files import to_document
+from ..circuits.schema import to_document
 from ..experiment.experiment import Experiment
 from ..experiment.inputs import Inputs
 from ..files.text import sha256_of
@@ -71,6 +71,8 @@ def _about_inputs(settings: Settings, inputs: Inputs, script: Assay) -> dict[str
     }
     if settings.prompts in files:
         about["prompts_sha256"] = files[settings.prompts]
+    if (n_rows := inputs.specs[0].n_rows) is not None:
+        about["n_rows"] = n_rows
     if given.prompts:
         about["prompt_rows"] = inputs.prompt_rows
     if script.file:

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from ..circuits.files import find_circuit, from_document, to_document
+from ..circuits.files import find_circuit
+from ..circuits.schema import from_document, to_document
 from ..errors import InputError, ModelNotLoaded
 from ..experiment.inputs import InMemory
 from ..files.documents import validate

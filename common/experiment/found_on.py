@@ -38,6 +38,12 @@ def as_found_on(circuit: Circuit, *experiments: Experiment) -> Circuit:
     return replace(circuit, found_on=tuple(sorted(digests.union(circuit.found_on))))
 
 
+def was_found_on_these_prompts(experiment: Experiment) -> bool:
+    """Then nothing may pass. `apart_from` leaves such prompts out wherever there are others."""
+    seen = set(experiment.circuit.found_on)
+    return bool(seen) and not seen.isdisjoint(digests_of(experiment))
+
+
 def apart_from(experiment: Experiment, circuit: Circuit) -> Experiment:
     """Without the prompts that the circuit was found on, unless there are no others."""
     if not circuit.found_on:

@@ -16,6 +16,7 @@ from ..models.hub import base_of
 from ..prompts.columns import columns_of
 from ..prompts.files import read_pairs
 from ..prompts.in_memory import as_json, pairs_in_memory
+from ..prompts.order import in_seeded_order
 from ..prompts.pairs import Pair, Score
 from ..prompts.scores import ScoreFunction
 from ..settings import MAX_PROMPTS, Settings
@@ -57,6 +58,7 @@ class PromptSpec:
     task: Task | None
     pairs: tuple[Pair, ...] | None = None
     own_score: ScoreFunction | None = None
+    n_rows: int | None = None  # of the user's, before --n-prompts took the first
 
     @classmethod
     def of(cls, task: Task) -> "PromptSpec":
@@ -86,7 +88,9 @@ def read_controls(settings: Settings) -> list[PromptSpec]:
         pairs = read_pairs(
             Path(name), score=score, columns=settings.columns, encoding=settings.encoding, every_column=False
         )
-        return PromptSpec(name, None, tuple(pairs[:MAX_PROMPTS]))
+        if len(pairs) > MAX_PROMPTS:
+            pairs = in_seeded_order(pairs, settings.seed, lambda pair: replace(pair, where=""))[:MAX_PROMPTS]
+        return PromptSpec(name, None, tuple(pairs))
 
     return list(map(control, settings.controls))
 
@@ -212,6 +216,6 @@ def _of_own_prompts(tasks: Sequence[Task], settings: Settings, in_memory: InMemo
         pairs = read_pairs(path, from_label, score=score, columns=settings.columns, encoding=settings.encoding)
     else:
         pairs = pairs_in_memory(in_memory.prompts, columns_of(settings.columns, every=True), score, from_label)
-    if len(pairs := pairs[: settings.n_prompts]) > MAX_PROMPTS:
+    if len(taken := pairs[: settings.n_prompts]) > MAX_PROMPTS:
         raise InputError(f"{path} has {len(pairs):,} prompts; the limit is {MAX_PROMPTS:,}. Give --n-prompts.")
-    return replace(spec, pairs=tuple(pairs))
+    return replace(spec, pairs=tuple(taken), n_rows=len(pairs))

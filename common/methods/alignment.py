@@ -9,7 +9,7 @@ from ..circuits.circuit import Role
 from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.runs import Run
-from ..files.text import write_atomically
+from ..files.text import NotWritten, write_output
 from ..interventions import Swap
 from ..memo import remembered
 from ..settings import Settings
@@ -131,7 +131,12 @@ def save(experiment: Experiment, subspace: Subspace) -> str | None:
         "variable": subspace.variable,
         "heads": ",".join(map(str, subspace.heads)),
     }
-    write_atomically(path, as_safetensors(subspace.bases, about))
+    try:
+        write_output(path, as_safetensors(subspace.bases, about), "--save-subspaces")
+    except NotWritten as error:  # the result is still worth having
+        experiment.reporter.show(f"{path} was not written.")
+        experiment.reporter.broke(error)
+        return None
     return str(path)
 
 

@@ -14,8 +14,8 @@ from typing import Any, get_args
 import numpy as np
 
 from ..circuits.circuit import LATENT_LEVELS, NO_CIRCUIT, Circuit
-from ..circuits.files import to_document
 from ..circuits.levels import HEADS, LEVELS
+from ..circuits.schema import to_document
 from ..errors import InputError, NonFinite, NotApplicable, unknown
 from ..experiment.experiment import Experiment
 from ..experiment.found_on import as_found_on, digests_of, on_examples

@@ -8,10 +8,11 @@ from typing import Any
 from ..errors import InputError
 from ..files.documents import field_name
 from ..files.tables import Columns, Row, is_json, listed, read_rows
+from ..units.sites import label_name
 from .cells import alternatives, texts, whole_number, without_stray_spaces
 from .columns import AS_IDS, columns_of, proposal
 from .messages import conversations_in, text_of
-from .pairs import END, Answers, Character, Pair, Score, label_name
+from .pairs import END, Answers, Character, Pair, Score
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None, "none": None}
 

@@ -102,7 +102,3 @@ class Example:
     def group(self) -> tuple[int, str]:
         """Prompts of one group line up position by position."""
         return len(self.clean.tokens), self.template or ""
-
-
-def label_name(text: str) -> str:
-    return "".join(text.casefold().split())

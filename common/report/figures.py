@@ -12,7 +12,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from ..circuits.circuit import Circuit
-from ..circuits.files import from_document
+from ..circuits.schema import from_document
 from ..evaluation.results import MetricResult
 from ..units.graph import Node, parse_node
 from . import maps

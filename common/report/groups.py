@@ -11,9 +11,9 @@ from ..errors import InputError
 from ..evaluation.results import SCHEMA_VERSION, MetricResult, ProtocolResult, Report
 from ..files.documents import MAX_JSON_BYTES
 from ..files.text import read_text
-from .numbers import about_dictionaries, level_of
+from .numbers import about_dictionaries, level_of, rows_taken
 
-_ALWAYS_NAMED = ("model", "task")
+_IN_LABEL = {"model": "{}", "revision": "revision {}", "task": "{}", "rows": "{} rows"}  # the others only if they vary
 
 
 @dataclass
@@ -93,9 +93,11 @@ def groups_of(reports: Sequence[Report]) -> list[ResultGroup]:
         varying = (
             key for key, value in group.identity.items() if any(other.identity[key] != value for other in groups)
         )
-        named = {*_ALWAYS_NAMED, *varying}
+        named = {*_IN_LABEL, *varying}
         group.label = ", ".join(
-            v if k in _ALWAYS_NAMED else f"{k} {v}" for k, v in group.identity.items() if k in named and v
+            _IN_LABEL.get(key, f"{key} {{}}").format(value)
+            for key, value in group.identity.items()
+            if key in named and value
         )
     labels = [group.label for group in groups]
     for number, group in enumerate(groups, 1):
@@ -114,6 +116,7 @@ def _identity(report: Report, task: str, circuit: dict[str, Any]) -> dict[str, s
         "model": str(config.get("model", report.results[0].model)),
         "revision": str(config.get("revision") or ""),
         "task": task,
+        "rows": rows_taken(config),
         "circuit": str(circuit.get("name", "")),
         "level": next((result.level for result in report.results if result.task == task and result.level), ""),
         "seed": str(config.get("seed", "")),

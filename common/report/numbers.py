@@ -1,6 +1,6 @@
 """Numbers as the terminal and the page show them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..evaluation.results import MetricResult
@@ -47,3 +47,19 @@ def level_of(result: MetricResult) -> str:
     free = f" with {' '.join(result.free)} free" if result.free else ""
     count = f"{result.units_claimed[0]:,} " if result.units_claimed else ""
     return f"tested as {count}{result.level}{free}"
+
+
+def subject_of(result: MetricResult, config: Mapping[str, Any]) -> str:
+    """Name the model, the prompts and the claim that a result is about."""
+    model = f"{result.model} at revision {config['revision']}" if config.get("revision") else result.model
+    prompts = f"{result.n_prompts} prompts"
+    if rows := rows_taken(config):
+        prompts = f"{rows} prompts" if result.n_prompts == config["n_prompts"] else f"{prompts} from {rows} rows"
+    claim = [f"circuit {result.circuit} at {result.positions} positions", level_of(result)] if result.circuit else []
+    return ", ".join([model, result.task, prompts, *claim])
+
+
+def rows_taken(config: Mapping[str, Any]) -> str:
+    """Say which of a file's rows were used, if --n-prompts left some out."""
+    taken, every = config.get("n_prompts"), config.get("n_rows")
+    return f"the first {taken} of {every}" if taken and every and taken < every else ""

@@ -11,6 +11,7 @@ from ..evaluation.results import MetricResult, Report
 from .canvas import BLUE, GREY, ORANGE, TEXT_WIDTH, Drawing, canvas, styled
 from .figures import add_strip_legend, draw_strip, evidence, figures_of
 from .groups import groups_of
+from .numbers import subject_of
 from .page import template
 from .terminal.details import detail_tables
 from .terminal.grids import grid_tables
@@ -25,6 +26,7 @@ def html_of(report: Report) -> str:
     circuit = report.config.get("circuits", {}).get(first.task, {})
     tables = [] if report.protocols else [*grid_tables(first, 10**6), *detail_tables(first, circuit, ascii_only=False)]
     return template("single.html").render(
+        subject=subject_of(first, report.config),
         results=report.results,
         protocol=next(iter(report.protocols), None),
         warnings=dict.fromkeys(warning for result in report.results for warning in result.warnings),

@@ -55,7 +55,7 @@ def _to_try(group: ResultGroup) -> Iterator[str]:
             before = found.quantities["faithfulness"]
             yield f"Next, {', and '.join(steps)}."
             change = f"from {before:z.2f} to {found.value:z.2f}"
-            yield f"On the half of the prompts that was kept back, that takes F {change}."
+            yield f"On prompts that played no part in that choice, that takes F {change}."
             yield "--repair FILE writes that circuit."
     if group.identity["level"] == "heads" and not group.circuit.get("roles"):
         yield "To test what the heads do, give them roles: `discover --roles` proposes some."

@@ -12,6 +12,7 @@ from .numbers import value_of
 _GRAVE = (
     "prefers the right answer on only",
     "below their twins",
+    "was found on all",
     "distinct prompt",
     "carry the mean",
     "were not tested",

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..prompts.encoding import Encoder
-from ..prompts.pairs import Answers, Character, Pair, Score, label_name
+from ..prompts.pairs import Answers, Character, Pair, Score
+from ..units.sites import label_name
 
 TEMPLATE = "template"  # the variable that every task has
 

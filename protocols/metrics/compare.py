@@ -15,6 +15,7 @@ import numpy as np
 
 from circuit_assay import Experiment, Measurement, NotApplicable, main, metric
 from circuit_assay.common.circuits.levels import level_for
+from circuit_assay.common.evaluation.claims import choose_claim
 from circuit_assay.common.experiment.inputs import read_other_circuit
 from circuit_assay.common.experiment.setup import fitted
 
@@ -28,6 +29,8 @@ def measure(experiment: Experiment) -> Measurement:
         raise NotApplicable("There is no other circuit. Give one as --against.")
     if (theirs := level_for(circuit, experiment.settings.level_asked)).name != level.name:
         raise NotApplicable(f"One circuit claims {level.name} and the other {theirs.name}. Choose one --level.")
+    own_caveats = experiment.caveats
+    circuit, experiment = choose_claim(experiment, circuit)  # which leaves out the prompts that it was found on
     other = fitted(experiment, circuit.beside(experiment.circuit))
     if other.engine is not experiment.engine or other.level.size(graph) != level.size(graph):
         raise NotApplicable("The circuits differ in their dictionaries or error terms, so their F has different zeros.")
@@ -54,9 +57,10 @@ def measure(experiment: Experiment) -> Measurement:
             f"{experiment.circuit.name} keeps {kept[0]:z.0%} with {len(first):,} {level.name}, and {circuit.name} "
             f"{kept[1]:z.0%} with {len(second):,}. They share {shared:,}, where chance gives {by_chance.mean():.1f}."
         ),
+        n_items=len(experiment.rows),
         warnings=[
             f"{circuit.name}: {caveat}"
-            for caveat in (*other.caveats[len(experiment.caveats) :], *level.untested(circuit).values())
+            for caveat in (*other.caveats[len(own_caveats) :], *level.untested(circuit).values())
         ],
     )
 

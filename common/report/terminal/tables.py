@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ...evaluation.results import MetricResult, ProtocolResult, Report
-from ..numbers import about_dictionaries, interval, level_of, number, value_of
+from ..numbers import about_dictionaries, interval, number, subject_of, value_of
 from .console import new_table, outcome, outcome_of, stdout
 from .details import detail_tables
 from .grids import grid_tables
@@ -18,9 +18,11 @@ def show(report: Report) -> None:
     console, report = stdout(), report.for_people()
     for result in report.results:
         if result.protocol is None:
+            _show_heading(console, f"{result.id} {result.title}", result, report.config)
             _show_metric(console, result, report.config.get("circuits", {}).get(result.task, {}))
     for protocol in report.protocols:
         own = [r for r in report.results if (r.protocol, r.task) == (protocol.protocol, protocol.task)]
+        _show_heading(console, f"{protocol.protocol.upper()} {protocol.title}", own[0], report.config)
         _show_protocol(console, protocol, own)
     console.print(footer(report), style="dim")
 
@@ -39,7 +41,6 @@ def summary_cells(result: MetricResult) -> tuple[str | Text, ...]:
 
 
 def _show_metric(console: Console, result: MetricResult, circuit: Mapping[str, Any]) -> None:
-    _show_heading(console, f"{result.id} {result.title}", result)
     if result.value is None:
         console.print(outcome(result.outcome) + Text(f": {result.reason}"))
         if result.outcome == "error":
@@ -74,7 +75,6 @@ def _show_metric(console: Console, result: MetricResult, circuit: Mapping[str, A
 
 
 def _show_protocol(console: Console, protocol: ProtocolResult, results: Sequence[MetricResult]) -> None:
-    _show_heading(console, f"{protocol.protocol.upper()} {protocol.title}", results[0])
     table = new_table("metric", "value", "95% interval", "random mean", "p", "needs", "outcome")
     for r in results:
         table.add_row(r.metric, *summary_cells(r))
@@ -99,10 +99,7 @@ def _show_protocol(console: Console, protocol: ProtocolResult, results: Sequence
         )
 
 
-def _show_heading(console: Console, title: str, result: MetricResult) -> None:
+def _show_heading(console: Console, title: str, result: MetricResult, config: Mapping[str, Any]) -> None:
     console.print(title, style="bold")
-    circuit = (
-        f", circuit {result.circuit} at {result.positions} positions, {level_of(result)}" if result.circuit else ""
-    )
-    console.print(f"{result.model}, {result.task}, {result.n_prompts} prompts{circuit}")
+    console.print(subject_of(result, config))
     console.print(about_dictionaries(result) + "\n" * bool(result.dictionaries))
