@@ -11,16 +11,20 @@ Does not establish: that the circuit is sufficient, or what any head computes.
 Source: Pearl 2001; Vig et al. 2020.
 """
 
+from typing import Annotated, Literal
+
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Site, across, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Option, Site, across, main, metric
 from circuit_assay.common.methods.parts import Parts
 from circuit_assay.common.methods.phrases import strength
 
+Ablation = Annotated[Literal["twin", "mean", "resample", "zero"], Option("What stands in for a unit's value.")]
 
-@metric("mediation_v2", "C5v2", headline="joint_prop_mediated", options=("ablation",))
-def measure(experiment: Experiment) -> Measurement:
-    clean, donor, parts = experiment.clean, experiment.ablation(experiment.settings.ablation), Parts(experiment)
+
+@metric("mediation_v2", "C5v2", headline="joint_prop_mediated")
+def measure(experiment: Experiment, ablation: Ablation = "twin") -> Measurement:
+    clean, donor, parts = experiment.clean, experiment.ablation(ablation), Parts(experiment)
 
     def nie(sites: list[Site]) -> Estimate:
         return clean - clean.patch(sites, donor)

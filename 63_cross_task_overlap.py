@@ -12,15 +12,18 @@ Does not establish: shared function. Similar activity need not be used in the sa
 Source: Kornblith et al. 2019, arXiv 1905.00414.
 """
 
-from circuit_assay import Experiment, Measurement, Table, main, metric
+from typing import Annotated
+
+from circuit_assay import Experiment, Measurement, Option, Table, main, metric
 from circuit_assay.common.methods.overlap import Overlap
 
 CLEAR_DECLINE = 0.05
+TOP_K = Option("How many principal directions span a task's subspace.", within=(1, 32))
 
 
-@metric("cross_task_overlap", "E63", headline="subspace_overlap", null=None, options=("top_k",), compares_tasks=True)
-def measure(experiment: Experiment) -> Measurement:
-    found = Overlap(experiment)
+@metric("cross_task_overlap", "E63", headline="subspace_overlap", null=None, compares_tasks=True)
+def measure(experiment: Experiment, top_k: Annotated[int, TOP_K] = 5) -> Measurement:
+    found = Overlap(experiment, top_k)
     third = max(1, len(found.layers) // 3)
     overlap = found.cosines.map(lambda cosines: cosines.mean(1)).within(0, 1)
     decline = found.cka.map(lambda cka: cka[:, :third].mean(1) - cka[:, -third:].mean(1))

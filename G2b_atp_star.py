@@ -12,11 +12,16 @@ Does not establish: that they are sufficient, or the size of any real patch.
 Source: Kramar et al. 2024, arXiv 2403.00745; Syed et al. 2023.
 """
 
+from typing import Annotated, Literal
+
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Table, at_least, main, metric
-from circuit_assay.common.methods.attributions import Attributions
+from circuit_assay import Estimate, Experiment, Measurement, Option, Table, at_least, main, metric
+from circuit_assay.common.methods.attributions import Attributions, GradientAt
 from circuit_assay.common.stats.ranks import above_peers
+
+METHOD = Option("edges scores the claimed edges, and kramar is the paper's method for nodes.")
+QUANTILE = Option("A claimed edge must beat this quantile of the model's edges of its kind.", within=(0, 1))
 
 
 def _edge_scores(found: Attributions) -> tuple[Estimate, Estimate, Estimate]:
@@ -30,14 +35,17 @@ def _edge_scores(found: Attributions) -> tuple[Estimate, Estimate, Estimate]:
     "G2b",
     headline="frac_above_threshold",
     passes=at_least(0.8),
-    options=("method", "gradient_at", "edge_quantile"),
-    methods=("edges", "kramar"),
     everywhere=True,
     also_tests=("mlps", "edges"),
 )
-def measure(experiment: Experiment) -> Measurement:
-    quantile, nodes = experiment.settings.edge_quantile, experiment.settings.method == "kramar"
-    found = Attributions(experiment, nodes=nodes)
+def measure(
+    experiment: Experiment,
+    method: Annotated[Literal["edges", "kramar"], METHOD] = "edges",
+    gradient_at: GradientAt = None,
+    edge_quantile: Annotated[float, QUANTILE] = 0.5,
+) -> Measurement:
+    quantile, nodes = edge_quantile, method == "kramar"
+    found = Attributions(experiment, gradient_at, nodes=nodes)
     check, unit = found.on_check_prompts(), found.unit
     if nodes:
         scores, signed_column = found.means, {}

@@ -14,6 +14,7 @@ from circuit_assay.common.evaluation.metric import Null, Protocol, above, at_lea
 from circuit_assay.common.evaluation.scripts import load_metric
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.experiment.measurement import Measurement, Table
+from circuit_assay.common.experiment.options import Option
 from circuit_assay.common.interventions import Fill
 from circuit_assay.common.stats.estimates import Estimate, across
 from circuit_assay.common.units.sites import Site
@@ -25,6 +26,7 @@ __all__ = [
     "Measurement",
     "NotApplicable",
     "Null",
+    "Option",
     "Protocol",
     "Result",
     "Site",

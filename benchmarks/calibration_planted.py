@@ -15,13 +15,15 @@ from pathlib import Path
 import relay
 from circuit_assay import Experiment
 from circuit_assay.common.circuits.circuit import Circuit
+from circuit_assay.common.evaluation.audit import audit_scripts
+from circuit_assay.common.evaluation.keywords import flags_of, settings_from
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.experiment.setup import fitted, set_up
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.model import Model
 from circuit_assay.common.probes.items import PROBES
 from circuit_assay.common.reporter import Reporter
-from circuit_assay.common.settings import DEFAULT_PROMPTS, Settings
+from circuit_assay.common.settings import DEFAULT_PROMPTS
 from circuit_assay.common.units.graph import head
 from trials import EVERY_TEST, KINDS, PROTOCOLS, Observation, Trial, covers, padded, print_table, swapped, without
 
@@ -36,7 +38,8 @@ def planted_experiment(
     """The folder holds the controls."""
     items = relay.write_stimuli(folder / f"{multiprocessing.current_process().name}.jsonl", n_prompts, seed)
     stimuli = tuple(f"{probe}={items}" for probe in PROBES)
-    settings = Settings(seed=seed, n_prompts=n_prompts, controls=(str(folder / "controls.csv"),), stimuli=stimuli)
+    flags = {"seed": seed, "n_prompts": n_prompts, "controls": folder / "controls.csv", "stimuli": stimuli}
+    settings = settings_from(flags, flags_of(*audit_scripts()))
     return fitted(set_up(model, PromptSpec.of(relay.Relay()), settings, Reporter()), circuit or relay.true_circuit())
 
 

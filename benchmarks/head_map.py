@@ -17,7 +17,7 @@ from circuit_assay.common.experiment.inputs import InMemory
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.quiet import quiet
 from circuit_assay.common.reporter import Reporter
-from circuit_assay.common.settings import Settings
+from circuit_assay.common.settings import GivenOption, Settings
 from shared import GOLDEN, experiment_on, machine, timed
 
 
@@ -32,7 +32,11 @@ def theirs(loop: peers.Loop) -> np.ndarray:
 if __name__ == "__main__":
     with quiet():
         model = load_model("gpt2")
-        settings = Settings(prompts=str(GOLDEN), n_prompts=int(sys.argv[1]) if sys.argv[1:] else None, sites="heads")
+        settings = Settings(
+            prompts=str(GOLDEN),
+            n_prompts=int(sys.argv[1]) if sys.argv[1:] else None,
+            options=(GivenOption("sites", "heads"),),
+        )
         ours = partial(run, find_script("patching_map"), settings, Reporter(), InMemory(model))
         loop = peers.Loop(experiment_on(model, Settings(**vars(settings) | {"circuit": "ioi", "positions": "all"})))
         (before, report), (peer_seconds, expected), (after, _) = timed(ours), timed(partial(theirs, loop)), timed(ours)

@@ -1,7 +1,8 @@
-"""Everything that decides a run's numbers. Each field is the flag of the same name."""
+"""Everything that decides a run's numbers: the flags that all scripts share, and the options of single metrics."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Literal
 
 import webencodings
@@ -11,16 +12,46 @@ from .errors import InputError
 DEFAULT_PROMPTS = 50
 MAX_PROMPTS = 10_000
 MAX_NULL = 10_000
-# Only some metrics read these, and only their scripts have the flags.
-OF_SOME_METRICS = (
-    *("ablation", "method", "gradient_at", "edge_quantile", "top_k", "controls", "variable", "save_subspaces"),
-    *("stimuli", "contexts", "word_pairs", "against", "sites", "direction", "into", "repair"),
-)
+
+OptionKind = Literal["value", "prompts", "output_file", "output_folder"]
+OUTPUT_KINDS = ("output_file", "output_folder")
+_Simple = bool | int | float | str
+OptionValue = _Simple | tuple[_Simple, ...]
+
+
+def as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+@dataclass(frozen=True)
+class GivenOption:
+    """The value that the user gave for a metric's option."""
+
+    name: str
+    value: OptionValue
+    kind: OptionKind = "value"
+
+    @property
+    def is_output(self) -> bool:
+        return self.kind in OUTPUT_KINDS
+
+    @property
+    def texts(self) -> list[str]:
+        return [
+            item for item in (self.value if isinstance(self.value, tuple) else [self.value]) if isinstance(item, str)
+        ]
+
+    @property
+    def files(self) -> list[str]:
+        """The texts that may name a file which is read, also in the form NAME=FILE."""
+        return (
+            [] if self.is_output else [name for text in self.texts for name in (text, text.partition("=")[2]) if name]
+        )
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The flags of one command."""
+    """The flags of one command. Each field but `options` is the flag of the same name."""
 
     model: str = "gpt2"
     revision: str | None = None
@@ -51,23 +82,7 @@ class Settings:
     backend: Literal["auto", "fast", "hooks"] = "auto"
     batch_size: int | None = None
     no_cache: bool = False
-
-    ablation: Literal["twin", "mean", "resample", "zero"] = "twin"
-    method: Literal["edges", "kramar", "exact", "attribution"] = "edges"
-    gradient_at: Literal["corrupt", "clean"] | None = None
-    edge_quantile: float = 0.5
-    top_k: int = 5
-    controls: tuple[str, ...] = ()
-    variable: str | None = None
-    save_subspaces: str | None = None
-    stimuli: tuple[str, ...] = ()
-    contexts: str | None = None
-    word_pairs: str | None = None
-    against: str | None = None
-    sites: Literal["resid", "attn", "mlp", "heads"] = "resid"
-    direction: Literal["denoise", "noise"] | None = None
-    into: tuple[str, ...] = ()
-    repair: str | None = None
+    options: tuple[GivenOption, ...] = ()  # those that the user gave and that differ from their defaults
 
     @property
     def discovers(self) -> bool:
@@ -80,9 +95,17 @@ class Settings:
     @property
     def files(self) -> list[str]:
         """The values that may name a file that is read."""
-        stimuli = (name for entry in self.stimuli for name in (entry, entry.partition("=")[2]))
-        single = self.prompts, self.circuit, self.against, self.contexts, self.word_pairs
-        return [name for name in (*single, *self.tasks, *self.controls, *stimuli) if name]
+        of_options = (name for option in self.options for name in option.files)
+        return [name for name in (self.prompts, self.circuit, *self.tasks, *of_options) if name]
+
+    @property
+    def further_prompts(self) -> list[str]:
+        """The tasks and prompt files that the options of metrics name."""
+        return [text for option in self.options if option.kind == "prompts" for text in option.texts]
+
+    def outputs(self, kind: OptionKind) -> dict[str, Path]:
+        """The files or the folders that metrics are to write, by their flags."""
+        return {as_flag(option.name): Path(str(option.value)) for option in self.options if option.kind == kind}
 
     def __post_init__(self) -> None:
         ranges = {
@@ -90,15 +113,13 @@ class Settings:
             "seed": (0, 2**32 - 1),
             "n_null": (0, MAX_NULL),
             "batch_size": (1, MAX_PROMPTS),
-            "edge_quantile": (0, 1),
             "top_edges": (1, 10**7),
             "faithfulness": (0.05, 1),
-            "top_k": (1, 32),
         }
         for name, (low, high) in ranges.items():
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
-                raise InputError(f"--{name.replace('_', '-')} is {value}. Give a number from {low} to {high:,}.")
+                raise InputError(f"{as_flag(name)} is {value}. Give a number from {low} to {high:,}.")
         if not re.fullmatch(r"auto|cpu|mps|spread|cuda(:(0|[1-9]\d?))?", self.device):
             raise InputError(f"--device is '{self.device}'. Choose from: auto, cpu, cuda, cuda:N, spread, mps.")
         if self.encoding is not None and webencodings.lookup(self.encoding) is None:
@@ -111,3 +132,6 @@ class Settings:
             raise InputError(f"--dictionary is for claims of features, and --level is {self.level}. Leave one out.")
         if self.circuit is not None and self.heads is not None:
             raise InputError("--circuit and --heads both name the circuit. Give one of them.")
+
+
+SHARED_FLAGS = tuple(setting.name for setting in fields(Settings) if setting.name != "options")

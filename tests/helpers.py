@@ -14,8 +14,9 @@ from circuit_assay.common.circuits.schema import from_document
 from circuit_assay.common.engine.attribution import edge_summary
 from circuit_assay.common.evaluation.claims import choose_claim
 from circuit_assay.common.evaluation.evaluate import evaluate
+from circuit_assay.common.evaluation.keywords import options_of, settings_from
 from circuit_assay.common.evaluation.null import further_values
-from circuit_assay.common.evaluation.scripts import find_script
+from circuit_assay.common.evaluation.scripts import all_scripts, find_script
 from circuit_assay.common.evaluation.verdicts import judged, judged_alone, verdict
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.experiment.setup import fitted, set_up
@@ -45,6 +46,13 @@ MIXED = [
 ]
 
 
+def settings_with(**flags):
+    """Settings from the shared flags and the options of any built-in script."""
+    known = options_of(*all_scripts().values())
+    options = settings_from({name: flags.pop(name) for name in flags.keys() & known.keys()}, known).options
+    return Settings(**flags, options=options)
+
+
 def experiment(model, prompts, circuit=None, **settings):
     """`prompts` are pairs or a task's name; `circuit` is a list of heads as text, a document, or a circuit."""
     if isinstance(circuit, str):
@@ -54,7 +62,7 @@ def experiment(model, prompts, circuit=None, **settings):
     if isinstance(prompts, str):
         prompts = PromptSpec.of(find_task(prompts))
     subject = prompts if isinstance(prompts, PromptSpec) else PromptSpec("own", None, tuple(prompts))
-    blank = set_up(model, subject, Settings(**{"n_null": 0, **settings}), Reporter())
+    blank = set_up(model, subject, settings_with(**{"n_null": 0, **settings}), Reporter())
     circuit, blank = choose_claim(blank, circuit)
     return fitted(blank, circuit)
 

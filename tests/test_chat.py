@@ -9,10 +9,8 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import circuit_assay
-from circuit_assay.common.evaluation.keywords import settings_from_keywords
+from circuit_assay.common.evaluation.keywords import settings_from, shared
 from circuit_assay.common.files.documents import parse_yaml
-from circuit_assay.common.report.groups import read_report
-from circuit_assay.common.report.repeat import command_of
 from helpers import ROOT, near, own_scores
 
 TEMPLATE = (
@@ -139,12 +137,9 @@ def test_an_option_reaches_the_command_rerun_discover_and_a_sweep(start, cli, sa
     out = cli("run", "logit_attribution", *flags, "--json")[1]
     assert json.loads(out)["results"][0]["value"] == near(expected)
     assert cli("rerun", saved("r.json", out), "--check")[0] == 0
-    assert "--chat-option=enable_thinking=false '--chat-option=ending=a, b'" in command_of(
-        read_report(tmp_path / "r.json")
-    )
     assert "no option 'other'" in cli("discover", *flags, "--chat-option=other=1", "--out", tmp_path / "c.yaml")[2]
     grid = parse_yaml("{chat: true, chat_option: {enable_thinking: false, ending: 'a, b'}}", "grid")
-    assert settings_from_keywords(grid, list(grid)).chat_option == entries
+    assert settings_from(grid, shared(*grid)).chat_option == entries
 
 
 def test_a_template_may_act_on_words_of_the_system_prompt(start):

@@ -23,6 +23,7 @@ from circuit_assay.common.nli.items import (
 )
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
+from helpers import settings_with
 
 PARTS = ["context", "words"]
 
@@ -101,7 +102,9 @@ def test_the_entailment_label_comes_from_the_config(tmp_path, labels):
     (tmp_path / "w.csv").write_text("premise,hypothesis,relation\na,b,narrower\nb,a,broader\na,c,none")
     files = {"contexts": str(tmp_path / "c.csv"), "word_pairs": str(tmp_path / "w.csv")}
     report = run(
-        find_script("nli_effects"), Settings(classifier(tmp_path / "m", labels, "ENTAILMENT"), **files), Reporter()
+        find_script("nli_effects"),
+        settings_with(model=classifier(tmp_path / "m", labels, "ENTAILMENT"), **files),
+        Reporter(),
     )
     words = report.results[1]
     assert (words.value, words.quantities["mediated_share"]) == (0, None)

@@ -115,7 +115,11 @@ def test_no_metric_breaks_on_an_odd_model(tiny_model, family, monkeypatch):
         tiny_model(family), "ioi", claim({"a": "L0H0", "b": "L2H1"}, "a -> b", **declared), n_prompts=6
     )
     slow = ("das_iia", "multi_axis_iia", "intervention_specificity")
-    metrics = [m for m in all_scripts().values() if isinstance(m, Metric) and not {"stimuli", "top_k"} & {*m.options}]
+    metrics = [
+        m
+        for m in all_scripts().values()
+        if isinstance(m, Metric) and not {"stimuli", "top_k"} & {k.name for k in m.keywords}
+    ]
     results = [evaluate(metric, subject).result for metric in metrics if metric.name not in slow]
     assert {r.metric: r.reason for r in results if r.outcome == "error"} == {}
     assert sum(result.value is not None for result in results) >= 12

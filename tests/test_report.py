@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-import shlex
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -15,9 +14,8 @@ import circuit_assay
 import planted
 from circuit_assay.common.circuits.files import find_circuit
 from circuit_assay.common.evaluation.audit import audit
-from circuit_assay.common.evaluation.results import Report
+from circuit_assay.common.evaluation.keywords import changed_flags
 from circuit_assay.common.report.groups import read_report
-from circuit_assay.common.report.repeat import command_of
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
 from helpers import ROOT, near
@@ -83,10 +81,10 @@ def test_the_csv_is_tidy_and_holds_no_formula(page):
     assert sum(row["quantity"] == "verdict" for row in rows) == 10
 
 
-def test_the_printed_command_repeats_the_run(cli, saved_audit):
-    original = read_report(saved_audit)
-    again = json.loads(cli(*shlex.split(command_of(original))[1:], "--json")[1])
-    assert [r["value"] for r in again["results"]] == pytest.approx([r.value for r in original.results])
+def test_the_page_names_the_flags_that_were_given(saved_audit):
+    flags = changed_flags(read_report(saved_audit).config)
+    assert flags.keys() == {"--model", "--dtype", "--prompts", "--circuit", "--no-cache", "--n-prompts", "--n-null"}
+    assert (flags["--dtype"], flags["--n-null"]) == ("float64", "3")
 
 
 @pytest.mark.parametrize(("kind", "start"), [("svg", b"<?xml"), ("pdf", b"%PDF")])
@@ -184,7 +182,7 @@ def test_a_control_character_in_a_name_reaches_neither_terminal_nor_figure(cli, 
 
 
 @pytest.mark.parametrize("in_memory", [False, True])
-def test_the_command_repeats_a_dictionary_and_never_names_a_model_that_was_in_memory(
+def test_rerun_repeats_a_dictionary_and_asks_for_a_model_that_was_in_memory(
     cli, on_chain, plant_folder, tmp_path, monkeypatch, in_memory
 ):
     model, tokenizer, flags = plant_folder(planted.chain), None, {"dtype": "float64"}
@@ -196,12 +194,11 @@ def test_the_command_repeats_a_dictionary_and_never_names_a_model_that_was_in_me
     report = circuit_assay.run(
         "cate", model=model, tokenizer=tokenizer, prompts=on_chain[-1], circuit=circuit, n_null=0, **flags
     )
-    *before, command = command_of(Report.model_validate(report)).splitlines()
-    assert (plant_folder(planted.chain) in command) != in_memory
     monkeypatch.chdir(tmp_path)
-    subprocess.run(["sh"], input="\n".join(before), text=True, check=True)
-    planted.shares().save("MODEL_FOLDER")
-    (again,) = json.loads(cli(*shlex.split(command)[1:], "--json")[1])["results"]
+    (tmp_path / "r.json").write_text(json.dumps(report))
+    assert ("given in memory" in cli("rerun", "r.json")[2]) == in_memory
+    saved_model = ["--model", planted.shares().save("saved")] * in_memory
+    (again,) = json.loads(cli("rerun", "r.json", *saved_model, "--json")[1])["results"]
     assert (again["value"], again["circuit"]) == (near(0.6 if in_memory else 1), circuit["name"])
     assert (again["value"], again["warnings"]) == (
         near(report["results"][0]["value"]),

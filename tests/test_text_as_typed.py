@@ -5,7 +5,6 @@ answer part. Scores, flags and back ends are taken from the code, so a new one f
 """
 
 import random
-from dataclasses import fields
 from functools import cache
 from os.path import commonprefix
 from typing import NamedTuple, get_args, get_type_hints
@@ -21,11 +20,11 @@ from circuit_assay.common.experiment.setup import set_up
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.prompts.pairs import Score
 from circuit_assay.common.reporter import Reporter
-from circuit_assay.common.settings import Settings
+from circuit_assay.common.settings import SHARED_FLAGS, Settings
 from helpers import near
 from tiny_tokenizers import KINDS, tokenizer_of
 
-FLAGS = [setting.name for setting in fields(Settings)]
+FLAGS = keywords.shared(*SHARED_FLAGS)
 BACKENDS = [name for name in get_args(get_type_hints(Settings)["backend"]) if name != "auto"]
 
 OPENINGS = ["So {}", " {}", "    if {}", "\nSo {}", "<s>So {}"]
@@ -143,7 +142,7 @@ def started(model, rows, form, flags, folder, score=None):
         "jsonl": lambda: frame.to_json(path, orient="records", lines=True),
     }
     save[form]()
-    settings = keywords.settings_from_keywords(flags | ({} if form == "memory" else {"prompts": path}), FLAGS)
+    settings = keywords.settings_from(flags | ({} if form == "memory" else {"prompts": path}), FLAGS)
     (spec,) = read_inputs(settings, InMemory(prompts=rows if form == "memory" else None, score=score)).specs
     return set_up(model, spec, settings, Reporter())
 

@@ -1,7 +1,7 @@
 """Tells Python's objects from the values of flags."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeGuard
 
@@ -9,7 +9,7 @@ from ..circuits.circuit import Circuit
 from ..circuits.files import named_circuit
 from ..circuits.schema import from_document
 from ..errors import InputError
-from ..evaluation.keywords import settings_from_keywords
+from ..evaluation.keywords import Flags, settings_from
 from ..evaluation.metric import Metric, MetricFunction, Protocol, Script, metric
 from ..evaluation.scripts import find_script
 from ..experiment.inputs import InMemory
@@ -49,13 +49,13 @@ def circuit_of(given: Any) -> Circuit:
     return from_document({kind: names}, "circuit", kind)
 
 
-def arguments(model: Any, tokenizer: Any, flags: dict[str, Any], known: Sequence[str]) -> tuple[Settings, InMemory]:
+def arguments(model: Any, tokenizer: Any, flags: dict[str, Any], known: Flags) -> tuple[Settings, InMemory]:
     objects = {
         name: flags.pop(name)
         for name in ("circuit", "prompts", "score")
         if name in known and not is_name(flags.get(name))
     }
-    settings = settings_from_keywords(flags, known)
+    settings = settings_from(flags, known)
     if "circuit" in objects and settings.heads is not None:
         raise InputError("circuit and heads both name the circuit. Give one of them.")
     if "score" in objects and not callable(objects["score"]):

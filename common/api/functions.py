@@ -2,20 +2,19 @@
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from ..errors import InputError
 from ..evaluation import runner
-from ..evaluation.keywords import DISCOVER_FLAGS, flags_of
+from ..evaluation.keywords import DISCOVER_FLAGS, check_values, flags_of
 from ..evaluation.metric import Study
 from ..evaluation.results import Report
+from ..evaluation.scripts import all_scripts
 from ..experiment.inputs import InMemory, read_inputs
 from ..methods.discovery import Search
-from ..probes.files import read_stimuli
 from ..report.terminal import tables
 from ..report.terminal.progress import TerminalReporter
-from ..settings import Settings
 from .arguments import Measurable, arguments, is_name, script_of
 from .interactive import InteractiveExperiment
 from .result import Result
@@ -27,9 +26,10 @@ def experiment(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> Int
     It takes the keywords of `run`. Bad input raises ValueError.
     """
     reporter = TerminalReporter(bool(flags.pop("debug", False)))
-    settings, in_memory = arguments(model, tokenizer, flags, [setting.name for setting in fields(Settings)])
+    known = flags_of(*all_scripts().values())
+    settings, in_memory = arguments(model, tokenizer, flags, known)
     inputs = read_inputs(settings, in_memory)
-    read_stimuli(settings.stimuli, settings.encoding)
+    check_values(settings, known)
     if len(inputs.specs) > 1:
         raise InputError("An experiment is on one task. Name one in tasks, or use run for several.")
     with reporter, _working_on(in_memory):
@@ -56,7 +56,7 @@ def run(name: Measurable, *, model: Any = None, tokenizer: Any = None, **flags: 
 
 def discover(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> dict[str, Any]:
     """Find a circuit for one task, and return it in the form of a circuit file."""
-    search = Search(flags.pop("method", None), flags.pop("size", None), bool(flags.pop("roles", False)))
+    search = Search.taken_from(flags)
     settings, in_memory = arguments(model, tokenizer, flags, DISCOVER_FLAGS)
     with TerminalReporter() as reporter, _working_on(in_memory):
         return runner.discovered(settings, reporter, in_memory, search)[1].document

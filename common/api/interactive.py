@@ -6,20 +6,20 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
 from ..circuits.circuit import NO_CIRCUIT
-from ..circuits.receivers import inlets_named
 from ..errors import InputError
 from ..evaluation.claims import choose_claim
 from ..evaluation.evaluate import evaluate
 from ..evaluation.evaluator import load
-from ..evaluation.keywords import changed
+from ..evaluation.keywords import changed, check_values, options_of, shared
 from ..evaluation.metric import Assay, Metric, Study
 from ..evaluation.null import further_values
 from ..evaluation.per_prompt import per_prompt
 from ..evaluation.reports import Measured, entry_of, report_of
 from ..evaluation.results import Seconds
-from ..evaluation.runner import check_flags, task_pairs
+from ..evaluation.runner import task_pairs
 from ..experiment.experiment import Experiment
 from ..experiment.inputs import Inputs, PromptSpec, check_options
+from ..experiment.options import check_fit
 from ..experiment.setup import fitted, partner_beside, set_up
 from ..files.text import sha256_of
 from ..prompts.scores import row_of
@@ -120,13 +120,13 @@ class InteractiveExperiment(Experiment):
 
     def _for(self, script: Assay, flags: dict[str, Any]) -> tuple[Experiment, Inputs]:
         """The experiment that the script's metrics see."""
-        settings = changed(self.settings, flags, ["tasks" if script.compares_tasks else "n_null", *script.options])
-        check_flags(script.name, [script], changed(Settings(), flags, list(flags)))
+        known = shared("tasks" if script.compares_tasks else "n_null") | options_of(script)
+        settings = changed(self.settings, flags, known)
+        check_values(settings, {name: known[name] for name in flags})
         check_options(settings)
         files = sha256_of(settings.files) | dict(self._inputs.files_sha256)
         core, inputs = replace(self._core(), settings=settings), replace(self._inputs, files_sha256=files)
-        if "into" in script.options:
-            inlets_named(settings.into, core.circuit, core.graph)
+        check_fit(script.keywords, core)
         if isinstance(script, Metric) and script.circuit == "unused":
             return replace(core, circuit=NO_CIRCUIT), inputs
         if not script.compares_tasks:

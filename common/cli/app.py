@@ -7,19 +7,18 @@ import typer
 from rich.table import Table
 
 from ..circuits.files import published, published_names
-from ..evaluation.audit import audit_scripts
-from ..evaluation.keywords import DISCOVER_FLAGS, flags_of_all, methods_of
+from ..evaluation.keywords import DISCOVER_FLAGS
 from ..evaluation.metric import Metric
 from ..evaluation.scripts import all_scripts, find_script
 from ..report.terminal.console import stdout
 from ..tasks import TASKS
 from .atlas import ATLAS_FLAGS, ATLAS_SETTINGS, atlas
-from .audit import AUDIT_FLAGS, audit, report
+from .audit import AUDIT_FLAGS, AUDITED, audit, report
 from .circuits import EXPORT_FLAGS, SEARCH_FLAGS, discover, export
 from .command import bad_input_exits, plain_app, run_script
 from .flags import OUT, OUTPUT_FLAGS, with_flags
 from .rerun import rerun
-from .sweep import SET_BY_AXES, SWEEP_FLAGS, job, sweep
+from .sweep import SWEEP_FLAGS, SWEPT, job, sweep
 
 _Circuit = Annotated[str, typer.Argument(help="A file, or a published circuit's name.")]
 
@@ -60,13 +59,11 @@ def compare(context: typer.Context, first: _Circuit, second: _Circuit) -> None:
     )
 
 
-_AUDITED = flags_of_all(audit_scripts())
-app.command()(with_flags(audit, _AUDITED, [*AUDIT_FLAGS, *OUTPUT_FLAGS]))
+app.command()(with_flags(audit, AUDITED, [*AUDIT_FLAGS, *OUTPUT_FLAGS]))
 app.command()(with_flags(atlas, ATLAS_SETTINGS, ATLAS_FLAGS))
 app.command()(report)
 app.command()(rerun)
-_SWEPT = [name for name in (*_AUDITED, "sites", "direction", "into") if name not in SET_BY_AXES]
-app.command()(with_flags(sweep, _SWEPT, SWEEP_FLAGS, methods_of(all_scripts().values())))
+app.command()(with_flags(sweep, SWEPT, SWEEP_FLAGS))
 app.command(hidden=True)(job)
 app.command()(with_flags(discover, DISCOVER_FLAGS, [*SEARCH_FLAGS, OUT]))
 app.command()(with_flags(export, EXPORT_FLAGS, [OUT]))

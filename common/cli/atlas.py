@@ -10,7 +10,7 @@ from typer import Argument, Option
 from ..circuits.files import published_names
 from ..errors import unknown
 from ..evaluation.audit import audit
-from ..evaluation.keywords import settings_from, split
+from ..evaluation.keywords import settings_from, shared, split
 from ..files.documents import field_name
 from ..files.text import make_folder
 from ..report.groups import groups_of
@@ -21,7 +21,7 @@ from .command import bad_input_exits, exit_status
 from .flags import DEBUG, Flag
 from .outputs import check_outputs, writing
 
-ATLAS_SETTINGS = ("dtype", "device", "n_prompts", "seed", "bos", "n_null", "backend", "batch_size", "no_cache")
+ATLAS_SETTINGS = shared("dtype", "device", "n_prompts", "seed", "bos", "n_null", "backend", "batch_size", "no_cache")
 ATLAS_FLAGS: list[Flag] = [
     ("circuits", Annotated[list[str] | None, Argument(help="Only these published circuits.")], None),
     ("out_dir", Annotated[Path | None, Option(help="Write each audit's JSON into this folder.", readable=False)], None),
@@ -38,7 +38,8 @@ def atlas(
     Each finished metric is cached, so an interrupted atlas goes on where it stopped.
     """
     with bad_input_exits(), writing() as writer:
-        settings, names = settings_from(flags), list(dict.fromkeys(map(field_name, split(circuits or ()))))
+        settings = settings_from(flags, ATLAS_SETTINGS)
+        names = list(dict.fromkeys(map(field_name, split(circuits or ()))))
         for name in set(names) - set(published_names()):
             raise unknown("circuit", name, published_names())
         if out_dir:

@@ -19,6 +19,7 @@ from .command import bad_input_exits, exit_status
 from .flags import Flag
 from .outputs import Writer, check_outputs, writing
 
+AUDITED = flags_of(*audit_scripts())
 Html = Annotated[Path | None, Option(help="Write the report as one HTML file.", readable=False)]
 _QUICK = f"Use {QUICK_PROMPTS} prompts and {QUICK_NULL} random circuits, for a first look."
 AUDIT_FLAGS: list[Flag] = [("html", Html, None), ("quick", Annotated[bool, Option("--quick", help=_QUICK)], False)]
@@ -32,7 +33,7 @@ def audit(
     Each finished metric is cached, so an interrupted audit goes on where it stopped.
     """
     with bad_input_exits(), writing() as writer:
-        settings = settings_from(flags)
+        settings = settings_from(flags, AUDITED)
         check_outputs({"--out": out, "--html": html}, settings)
         with writer.reporter(debug) as reporter:
             report = run_audit(settings, quick, reporter)

@@ -17,11 +17,12 @@ from ..circuits.levels import EDGES, HEADS, NODES, level_for
 from ..circuits.scores import Scores
 from ..errors import InputError
 from ..evaluation.evaluator import load
-from ..evaluation.keywords import settings_from
+from ..evaluation.keywords import DISCOVER_FLAGS, settings_from, shared
 from ..evaluation.runner import discovered
 from ..experiment.inputs import dictionary_sources, read_circuit, with_flags_in_it
 from ..experiment.setup import check_circuit
 from ..files.documents import MAX_YAML_BYTES
+from ..methods.attributions import GradientRun
 from ..methods.discovery import Discovery, Search
 from ..methods.ranking import Method
 from ..report.terminal.console import stdout
@@ -38,10 +39,17 @@ if TYPE_CHECKING:
 
 _STABLE = 0.9
 
-EXPORT_FLAGS = ("model", "revision", "circuit", "heads", "level", "top_edges", "positions", "dictionary", "errors")
+EXPORT_FLAGS = shared(
+    "model", "revision", "circuit", "heads", "level", "top_edges", "positions", "dictionary", "errors"
+)
 SEARCH_FLAGS: list[Flag] = [
     ("method", Annotated[Method | None, Option(help="How units are scored. [default: eap-ig]")], None),
     ("size", Annotated[int | None, Option(help="Take so many units, whatever --faithfulness they keep.")], None),
+    (
+        "gradient_at",
+        Annotated[GradientRun | None, Option(help="Where --method eap takes gradients. [default: corrupt]")],
+        None,
+    ),
     (
         "roles",
         Annotated[bool, Option("--roles", help="Propose roles, positions, rules and pathways for the heads.")],
@@ -50,15 +58,16 @@ SEARCH_FLAGS: list[Flag] = [
 ]
 
 
-def discover(*, out: Path | None, method: Method | None, size: int | None, roles: bool, **flags: Any) -> None:
+def discover(*, out: Path | None, **flags: Any) -> None:
     """Find a small set of units that keeps most of a task's effect, and write it with the scores.
 
     The prompts that `run` draws from a task with the same flags are never used here. A file that ends in .json is
     written as an EAP-IG graph, unless it is of neurons or features, or has proposed roles.
     """
     with bad_input_exits(), writing() as writer, TerminalReporter() as reporter:
-        _check(out, settings := settings_from(flags))
-        experiment, found = discovered(settings, reporter, search=Search(method, size, roles))
+        search = Search.taken_from(flags)
+        _check(out, settings := settings_from(flags, DISCOVER_FLAGS))
+        experiment, found = discovered(settings, reporter, search=search)
         found = replace(found, circuit=replace(found.circuit, name=out.stem)) if out else found
         text = _as_text(found, experiment.model, out, reporter)
         if shares := list(found.stability.values()):
@@ -78,7 +87,7 @@ def discover(*, out: Path | None, method: Method | None, size: int | None, roles
 def export(*, out: Path | None, **flags: Any) -> None:
     """Write a circuit in another form: as an EAP-IG graph if the file ends in .json, else as YAML."""
     with bad_input_exits(), writing() as writer:
-        _check(out, settings := settings_from(flags))
+        _check(out, settings := settings_from(flags, EXPORT_FLAGS))
         if (circuit := read_circuit(settings)) is None:
             raise InputError("Name the circuit with --circuit or --heads.")
         circuit = with_flags_in_it(circuit, settings)

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from ..errors import InputError
-from ..evaluation.keywords import flags_of, methods_of, settings_from
+from ..evaluation.keywords import flags_of, settings_from
 from ..evaluation.metric import Script, Study
 from ..evaluation.results import Report
 from ..files.text import printable
@@ -41,9 +41,11 @@ def bad_input_exits() -> Iterator[None]:
 
 
 def run_script(script: Script, args: Sequence[str] | None = None, name: str | None = None) -> None:
+    known = flags_of(script)
+
     def command(*, json: bool, out: Path | None, plot: Path | None, check: bool, debug: bool, **flags: Any) -> None:
         with bad_input_exits(), writing() as writer:
-            settings = settings_from(flags)
+            settings = settings_from(flags, known)
             own_script = None if isinstance(script, Study) else script.file
             check_outputs({"--out": out, "--plot": plot}, settings, scripts=[own_script])
             if plot:
@@ -63,9 +65,7 @@ def run_script(script: Script, args: Sequence[str] | None = None, name: str | No
 
     defaults = {"model": script.model} if isinstance(script, Study) else {}
     app = plain_app()
-    app.command(help=script.about.text)(
-        with_flags(command, flags_of(script), [*OUTPUT_FLAGS, PLOT], methods_of([script]), **defaults)
-    )
+    app.command(help=script.about.text)(with_flags(command, known, [*OUTPUT_FLAGS, PLOT], **defaults))
     app(args=args, prog_name=name)
 
 

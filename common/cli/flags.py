@@ -1,4 +1,4 @@
-"""The flags that all scripts share, and those that a metric asks for."""
+"""Builds a command's flags: those that all scripts share, and the options of its metrics."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from typer import Option
 
-from ..evaluation.keywords import LIST_FLAGS
+from ..evaluation.keywords import LIST_FLAGS, Flags
+from ..experiment.options import Keyword
 from ..settings import Settings
 
 _SHARED = {
@@ -43,26 +44,6 @@ _SHARED = {
     "batch_size": "Prompts per chunk. [default: as many as fit the memory budget]",
     "no_cache": "Neither read nor write cached results.",
 }
-_OF_METRICS = {
-    "ablation": "What stands in for a unit's value.",
-    "method": "atp_star: edges scores the claimed edges, and kramar is the paper's method for nodes. patching_map: "
-    "attribution estimates every cell from one gradient, and patches the strongest exactly.",
-    "sites": "What is patched: the stream, attention or the MLP by layer and position, or each head.",
-    "direction": "denoise restores a value in the twin's run; noise corrupts it in the prompt's. [default: denoise; "
-    "noise in path_map]",
-    "into": "The receivers: heads or one input of theirs (L9H9.q), MLPs, roles or logits. [default: logits]",
-    "gradient_at": "The run in which gradients are taken. [default: corrupt; clean for --method kramar]",
-    "edge_quantile": "A claimed edge must beat this quantile of the model's edges of its kind.",
-    "top_k": "How many principal directions span a task's subspace.",
-    "controls": "Control tasks or prompt files. [default: the built-in tasks that share no mechanism with this one]",
-    "variable": "The variable whose subspace is sought. [default: the task's main one]",
-    "save_subspaces": "A folder in which the learned subspace is saved as safetensors.",
-    "stimuli": "BLiMP JSON Lines or a SyntaxGym suite, in place of a probe's own items. PROBE=FILE says which probe.",
-    "against": "The other circuit: a published one's name, a file, or heads.",
-    "repair": "A file for the circuit as `diagnose` has mended it.",
-    "contexts": "Your own contexts: a table with the columns context and monotonicity.",
-    "word_pairs": "Your own word pairs: a table with the columns premise, hypothesis and relation.",
-}
 _SWITCHES = {
     "skip_unequal": "--skip-unequal/--no-skip-unequal",
     "bos": "--bos/--no-bos",
@@ -88,22 +69,36 @@ OUTPUT_FLAGS: list[Flag] = [
 
 
 def with_flags(
-    function: Callable[..., None],
-    names: Iterable[str],
-    extra: Iterable[Flag],
-    methods: Sequence[str] = ("edges", "kramar"),
-    **defaults: Any,
+    function: Callable[..., None], known: Flags, extra: Iterable[Flag], **defaults: Any
 ) -> Callable[..., None]:
-    """Typer reads a command's flags from its signature, so the function gets one with these settings in it."""
+    """Typer reads a command's flags from its signature, so the function gets one with these flags in it."""
     types, defaults, flags = get_type_hints(Settings), asdict(Settings()) | defaults, []
-    types["method"], defaults["method"] = Literal[tuple(methods)], methods[0]
-    for name in names:
+    for name, keywords in known.items():
+        if keywords:
+            flags.append(_option_flag(keywords))
+            continue
         spellings = [_SWITCHES[name]] if name in _SWITCHES else []
         kind, default = (list[str] | None, None) if name in LIST_FLAGS else (types[name], defaults[name])
-        flags.append((name, Annotated[kind, Option(*spellings, help=(_SHARED | _OF_METRICS)[name])], default))
+        flags.append((name, Annotated[kind, Option(*spellings, help=_SHARED[name])], default))
     parameters = [
         Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=d) for name, kind, d in (*flags, *extra)
     ]
     function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {}
     return function
+
+
+def _option_flag(keywords: Sequence[Keyword]) -> Flag:
+    """One flag serves every metric that has a parameter of its name, and then offers the choices of them all."""
+    first = keywords[0]
+    kind: Any = first.value_type if len({keyword.value_type for keyword in keywords}) == 1 else str
+    if all(keyword.choices for keyword in keywords):
+        kind = Literal[tuple(dict.fromkeys(choice for keyword in keywords for choice in keyword.choices))]
+    if kind is Path:
+        kind = str  # or Typer would word the errors about the file
+    texts = {keyword.option.help: keyword.metric for keyword in keywords}
+    text = " ".join(f"{metric}: {text}" for text, metric in texts.items()) if len(texts) > 1 else first.option.help
+    if first.is_list:
+        return first.name, Annotated[list[str] | None, Option(help=text)], None
+    is_agreed = len({keyword.default for keyword in keywords}) == 1
+    return first.name, Annotated[kind | None, Option(help=text)], first.default if is_agreed else None

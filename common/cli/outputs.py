@@ -27,9 +27,8 @@ def check_outputs(
     from ..experiment.inputs import is_input
 
     code = [file for name in scripts if name for file in (Path(name), *Path(name).parent.glob("*.py"))]
-    repair = Path(settings.repair) if settings and settings.repair else None
     taken = set()
-    for flag, path in {**outputs, "--repair": repair}.items():
+    for flag, path in {**outputs, **(settings.outputs("output_file") if settings else {})}.items():
         if path:
             check_writable(path, flag)
             if is_among(path, [*inputs, *code]) or (settings and is_input(path, settings)):

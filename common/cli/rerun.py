@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from ..evaluation.rerun import rerun as repeat
-from ..evaluation.rerun import settings_to_repeat
+from ..evaluation.rerun import script_to_repeat, settings_to_repeat
 from ..evaluation.results import Report
 from ..files.text import printable
 from ..report import differences
@@ -42,9 +42,10 @@ def rerun(
     }
     with bad_input_exits(), writing() as writer:
         stored = read_report(result)
-        check_outputs({"--out": out}, settings_to_repeat(stored, overrides), [result], [script])
+        found = script_to_repeat(stored, script)
+        check_outputs({"--out": out}, settings_to_repeat(stored, overrides, found), [result], [script])
         with TerminalReporter(debug) as reporter:
-            new, changed_files = repeat(stored, overrides, script, reporter)
+            new, changed_files = repeat(stored, overrides, found, reporter)
         writer.deliver(new, json=json, out=out, show=show_scorecard if new.config["script"] == "audit" else show)
         differs = _show_differences(stored, new, changed_files, json)
     raise typer.Exit(exit_status(new, check=False) or (CHECK_FAILED if check and differs else 0))

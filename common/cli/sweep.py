@@ -12,15 +12,17 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InputError
-from ..evaluation.keywords import settings_from_keywords, split
+from ..evaluation.keywords import Flags, check_values, flags_of, settings_from, split
+from ..evaluation.metric import Assay, Script
+from ..evaluation.scripts import all_scripts
 from ..files.documents import field_name, read_document, validate
 from ..files.text import make_folder, printable
 from ..report.groups import groups_of, read_report
 from ..report.terminal.progress import TerminalReporter
 from ..report.terminal.scorecard import show_comparison
 from ..report.tidy import to_csv
-from ..settings import Settings
-from ..sweep.grid import Cell, GridFile, cells_of
+from ..settings import OUTPUT_KINDS, Settings
+from ..sweep.grid import Cell, GridFile, cells_of, scripts_named
 from ..sweep.jobs import Resources, work
 from ..sweep.local import run_here
 from ..sweep.outdated import FOLDER, set_aside
@@ -36,7 +38,20 @@ _AXES = {
     "seeds": "Seeds.",
     "metrics": "Metrics and protocols, or audit for all.",
 }
-SET_BY_AXES = ("model", "revision", "tasks", "seed", "save_subspaces", "repair")
+_SET_BY_AXES = ("model", "revision", "tasks", "seed")
+
+
+def _flags_for(*scripts: Script) -> Flags:
+    """Options that name an output are left out, since every job would write to the same place."""
+    built_in = (script for script in all_scripts().values() if isinstance(script, Assay))
+    return {
+        name: keywords
+        for name, keywords in flags_of(*built_in, *scripts).items()
+        if name not in _SET_BY_AXES and not any(keyword.option.kind in OUTPUT_KINDS for keyword in keywords)
+    }
+
+
+SWEPT = _flags_for()
 SWEEP_FLAGS: list[Flag] = [
     ("context", typer.Context, None),
     (
@@ -65,12 +80,14 @@ def sweep(*, context: typer.Context, grid: Path | None, out_dir: Path, **flags: 
         wanted = Resources(**{field.name: flags.pop(field.name) for field in fields(Resources)})
         file = validate(GridFile, read_document(grid), str(grid)) if grid else GridFile()
         axes = {name: list(split(flags.pop(name) or getattr(file, name))) for name in _AXES}
-        cells = cells_of(file.model_copy(update=axes), _shared_settings(file, flags, context), out_dir.resolve())
+        scripts = scripts_named(axes["metrics"])
+        settings = _shared_settings(file, flags, context, _flags_for(*scripts))
+        cells = cells_of(file.model_copy(update=axes), scripts, settings, out_dir.resolve())
         make_folder(out_dir, "--out-dir")
         summary = out_dir / "summary.csv"
         for settings in {cell.settings.tasks: cell.settings for cell in cells}.values():
             check_outputs({"--out-dir": summary}, settings, [grid] if grid else [])
-        if count := set_aside(cells):
+        if count := set_aside(cells, scripts):
             _say(
                 f"{count} results are from other code or an older model. They move to {out_dir / FOLDER} and run again."
             )
@@ -123,14 +140,15 @@ def _say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def _shared_settings(file: GridFile, flags: dict[str, Any], context: typer.Context) -> Settings:
+def _shared_settings(file: GridFile, flags: dict[str, Any], context: typer.Context, known: Flags) -> Settings:
     """The grid file's flags, overridden by those that were given."""
     sources = {name: context.get_parameter_source(name) for name in flags}
     given = {name: flags[name] for name, source in sources.items() if source and source.name == "COMMANDLINE"}
     of_file = {field_name(name): value for name, value in file.flags.items()}
     if given.keys() & {"circuit", "heads"}:
         of_file = {name: value for name, value in of_file.items() if name not in ("circuit", "heads", "top_edges")}
-    return settings_from_keywords(of_file | given, list(flags))
+    check_values(settings := settings_from(of_file | given, known), known)
+    return settings
 
 
 def _broken_metrics(cell: Cell) -> str:

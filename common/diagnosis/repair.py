@@ -10,16 +10,17 @@ import numpy as np
 
 from ..circuits.circuit import OUTPUT, UNASSIGNED, Circuit, Pathway, Role, nodes_of
 from ..circuits.dictionaries import written_beside
-from ..circuits.files import to_text, write_circuit
+from ..circuits.files import check_readable_as, to_text, write_circuit
 from ..circuits.latent_levels import LatentLevel
 from ..circuits.levels import EDGES
 from ..circuits.schema import to_document
-from ..errors import NotApplicable
+from ..errors import InputError, NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.inputs import with_flags_in_it
 from ..files.text import NotWritten
 from ..methods.profiles import edge_shares
 from ..reporter import Reporter
+from ..settings import Settings
 from ..stats.arithmetic import Array
 from ..units.graph import LOGITS, Edge, Node, inputs_of
 from ..units.sites import Unit, sender_of
@@ -136,3 +137,9 @@ def write(circuit: Circuit, path: Path, reporter: Reporter) -> None:
     except NotWritten as error:
         reporter.show(f"The mended circuit could not be written to {path}, so here it is:\n{text}")
         reporter.broke(error)
+
+
+def check_repair(path: Path, settings: Settings, _: Collection[str]) -> None:
+    check_readable_as(path, "--repair")
+    if len(settings.tasks) > 1:
+        raise InputError("--repair writes one circuit. Name one task.")

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..circuits.dictionaries import is_folder
-from ..circuits.receivers import inlets_named
 from ..experiment.experiment import Experiment, Partner
 from ..experiment.inputs import Inputs, PromptSpec, dictionary_sources, read_controls
+from ..experiment.options import check_fit
 from ..experiment.setup import fitted, partner_beside, set_up, set_up_beside
 from ..models.hub import newest_commit
 from ..process import importing_libraries
@@ -57,9 +58,7 @@ class Evaluator(ExitStack):
         name = metric, *(spec.name for spec in specs)
         if name not in self._entries:
             question = self._question(metric, specs)
-            # A cached result would not write the file.
-            saves = any(getattr(self.settings, flag) for flag in ("save_subspaces", "repair") if flag in metric.options)
-            recalled = None if saves else self._recall(metric, question)
+            recalled = self._recall(metric, question) if _can_be_recalled(metric, self.settings) else None
             self._entries[name] = recalled or self._compute(metric, specs, question)
         return self._entries[name]
 
@@ -98,7 +97,8 @@ class Evaluator(ExitStack):
             self._weights = fingerprints.of_weights(self.settings.model, self.settings.revision)
         experiments = [first, *(set_up_beside(first.engine, spec, self.settings) for spec in others)]
         # Controls that do not fit are refused before the long work, too.
-        controls = [set_up_beside(first.engine, spec, self.settings) for spec in read_controls(self.settings)]
+        further = read_controls(self.settings.further_prompts, self.settings)
+        controls = [set_up_beside(first.engine, spec, self.settings) for spec in further]
         self._n_skipped = sum(experiment.prompts.n_skipped for experiment in (*experiments, *controls))
         return {experiment.name: experiment for experiment in experiments}
 
@@ -137,8 +137,7 @@ class Evaluator(ExitStack):
 
     def _compute(self, metric: Metric, specs: Sequence[PromptSpec], question: str) -> Entry:
         experiment = self._experiment(metric, specs)
-        if "into" in metric.options:  # a mistake in it is bad input, where a metric could only be not applicable
-            inlets_named(self.settings.into, experiment.circuit, experiment.graph)
+        check_fit(metric.keywords, experiment)
         entry = entry_of(metric, evaluate(metric, experiment).result, experiment)
         entry.provenance.skipped_rows = self._n_skipped
         if entry.result.outcome != "error":
@@ -152,6 +151,17 @@ class Evaluator(ExitStack):
             except OSError as error:
                 self._caching = False
                 self._reporter.notice(f"Results are not cached, since {cache.folder()}: {error.strerror}.")
+
+
+def _can_be_recalled(metric: Metric, settings: Settings) -> bool:
+    """A cached result would write no file, and nothing is known of what a folder holds or a new path is for."""
+    arguments = metric.arguments(settings)
+    for option in (option for option in settings.options if option.name in arguments):
+        is_path = any(keyword.name == option.name and keyword.value_type is Path for keyword in metric.keywords)
+        paths = list(map(Path, option.texts))
+        if option.is_output or any(path.is_dir() or (is_path and not path.is_file()) for path in paths):
+            return False
+    return True
 
 
 def load(settings: Settings, reporter: Reporter) -> "Model":

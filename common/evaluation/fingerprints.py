@@ -3,27 +3,23 @@
 import hashlib
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
 from ..circuits.dictionaries import files_of
-from ..experiment.inputs import Inputs, PromptSpec, dictionary_sources, read_controls, read_other_circuit
+from ..experiment.inputs import Inputs, PromptSpec, dictionary_sources
 from ..files.text import sha256_of
 from ..models.hub import base_of, commit_of, official_name, snapshot_of
-from ..probes.files import read_stimuli
-from ..settings import OF_SOME_METRICS, Settings
+from ..settings import SHARED_FLAGS, Settings
 from .metric import Metric
 from .provenance import packages
 from .script_sources import script_files, stamps_of, why_not_as_on_disk
 from .scripts import own_files
 
-# Flags that name files count by their content, and these others change no number.
-_NOT_AS_WRITTEN = (
-    *("tasks", "prompts", "columns", "encoding", "circuit", "heads", "top_edges", "controls", "stimuli"),
-    "against",
-    *("batch_size", "no_cache", "repair"),
-)
+# These flags name or describe files, which count by what is read from them.
+_ABOUT_FILES = ("tasks", "prompts", "circuit", "heads")
+_HOW_FILES_ARE_READ = ("columns", "encoding", "top_edges")
+_CHANGE_NO_NUMBER = ("batch_size", "no_cache")
 _OWN_AT_IMPORT = stamps_of(own_files())
 
 
@@ -33,17 +29,19 @@ def digest(*parts: object) -> str:
 
 def of_question(metric: Metric, specs: Iterable[PromptSpec], inputs: Inputs, settings: Settings) -> str:
     """What is asked, whichever weights and code answer it."""
-    ignored = {*_NOT_AS_WRITTEN, *OF_SOME_METRICS} - (set(metric.options) - set(_NOT_AS_WRITTEN))
+    arguments, ignored = metric.arguments(settings), {*_ABOUT_FILES, *_CHANGE_NO_NUMBER}
+    options = [option for option in settings.options if option.name in arguments and not option.is_output]
+    files = [inputs.files_sha256[name] for option in options for name in option.files if name in inputs.files_sha256]
+    ignored |= set() if files else set(_HOW_FILES_ARE_READ)
     # Defaults are left out, so that a new flag does not rename a sweep's finished files.
-    changed = {name: value for name, value in asdict(settings).items() if value != getattr(Settings, name)}
+    flags = {name: getattr(settings, name) for name in SHARED_FLAGS if name not in ignored}
     return digest(
         metric.name,
-        {name: value for name, value in changed.items() if name not in ignored},
+        {name: value for name, value in flags.items() if value != getattr(Settings, name)},
+        sorted((option.name, option.value) for option in options),
+        files,
         list(map(_content, specs)),
         None if metric.compares_tasks or metric.circuit == "unused" else (inputs.circuit, settings.discovers),
-        list(map(_content, read_controls(settings))) if "controls" in metric.options else None,
-        read_stimuli(settings.stimuli, settings.encoding).get(metric.name) if "stimuli" in metric.options else None,
-        read_other_circuit(settings) if "against" in metric.options else None,
         *(
             inputs.files_sha256.get(f)
             for s in dictionary_sources(settings, inputs.circuit).values()

@@ -1,109 +1,157 @@
-"""Which flags a script takes, and settings from their values."""
+"""Finds the flags that a script takes, and turns their values into settings."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import InputError, unknown
+from ..experiment.options import Keyword, arguments_for, as_stored
 from ..prompts.chat_options import as_entry, chat_options
-from ..settings import OF_SOME_METRICS, Settings
+from ..settings import SHARED_FLAGS, GivenOption, Settings, as_flag
+from ..stats.sequential import MOST
 from ..units.graph import Node
 from .metric import Metric, Script, Study
+from .scripts import all_scripts
 
-SEQUENTIAL = "sequential_null"  # in a config, whose n_null is then the most that were allowed
-LIST_FLAGS = ("tasks", "heads", "controls", "stimuli", "columns", "dictionary", "into", "chat_option")
+# By name, each flag of a command and the metrics' parameters that stand behind it. A shared flag has none.
+Flags = Mapping[str, Sequence[Keyword]]
+
+_SEQUENTIAL = "sequential_null"  # in a config, whose n_null is then the most that were allowed
+LIST_FLAGS = ("tasks", "heads", "columns", "dictionary", "chat_option")
 _ABOUT_CHAT = ("chat", "system", "prefill", "chat_option")
-DISCOVER_FLAGS = (
-    *("model", "revision", "dtype", "device", "tasks", "prompts", "n_prompts", "skip_unequal", "seed"),
-    *("columns", "encoding", "score", "level", "faithfulness", "bos", "backend", "batch_size", "gradient_at"),
-    *("dictionary", "errors", *_ABOUT_CHAT),
-)
-_SHARED = tuple(setting.name for setting in fields(Settings) if setting.name not in OF_SOME_METRICS)
 _ABOUT_CIRCUITS = (
-    "circuit",
-    "heads",
-    "level",
-    "dictionary",
-    "errors",
-    "top_edges",
-    "faithfulness",
-    "positions",
-    "n_null",
+    *("circuit", "heads", "level", "dictionary", "errors"),
+    *("top_edges", "faithfulness", "positions", "n_null"),
 )
 _ABOUT_PROMPTS = ("tasks", "prompts", "columns", "score", "skip_unequal", "no_cache", *_ABOUT_CHAT)
 
 
-def flags_of_all(scripts: Iterable[Script]) -> list[str]:
-    return list(dict.fromkeys(name for script in scripts for name in flags_of(script)))
+def shared(*names: str) -> dict[str, Sequence[Keyword]]:
+    return dict.fromkeys(names, ())
 
 
-def flags_of(script: Script) -> list[str]:
+DISCOVER_FLAGS = shared(
+    *("model", "revision", "dtype", "device", "tasks", "prompts", "n_prompts", "skip_unequal", "seed"),
+    *("columns", "encoding", "score", "level", "faithfulness", "bos", "backend", "batch_size"),
+    *("dictionary", "errors", *_ABOUT_CHAT),
+)
+
+
+def flags_of(*scripts: Script) -> dict[str, Sequence[Keyword]]:
+    """List the flags of a command that runs these scripts."""
+    return shared(*(name for script in scripts for name in _shared_flags_of(script))) | options_of(*scripts)
+
+
+def options_of(*scripts: Script) -> dict[str, Sequence[Keyword]]:
+    options: dict[str, Sequence[Keyword]] = {}
+    for keyword in dict.fromkeys(keyword for script in scripts for keyword in script.keywords):
+        options[keyword.name] = [*options.get(keyword.name, ()), keyword]
+    return options
+
+
+def _shared_flags_of(script: Script) -> list[str]:
     without: tuple[str, ...] = ()
     if isinstance(script, Study):
         without = _ABOUT_CIRCUITS + _ABOUT_PROMPTS
     elif isinstance(script, Metric) and (script.compares_tasks or script.circuit != "required"):
         naming = ("circuit", "heads") if script.circuit == "optional" else ()
         without = tuple(name for name in _ABOUT_CIRCUITS if name not in naming)
-    return [name for name in (*_SHARED, *script.options) if name not in without]
+    return [name for name in SHARED_FLAGS if name not in without]
 
 
-def methods_of(scripts: Iterable[Script]) -> list[str]:
-    """What --method may be, with the default first. A script of the user's own may read the released ones."""
-    metrics = (metric for script in scripts if not isinstance(script, Study) for metric, _ in script.table)
-    return list(dict.fromkeys(method for metric in metrics for method in metric.methods)) or ["edges", "kramar"]
-
-
-def settings_from(
-    values: dict[str, Any], build: Callable[[dict[str, Any]], Settings] = lambda v: Settings(**v)
-) -> Settings:
-    lists = {name: split(values.get(name) or ()) for name in LIST_FLAGS}
-    lists["chat_option"] = tuple(values.get("chat_option") or ())  # a value may hold commas
-    chat_options(lists["chat_option"])  # so that a mistake shows before the model is loaded
-    return build(values | lists | {"heads": ",".join(values["heads"]) if values.get("heads") else None})
-
-
-def settings_from_keywords(flags: dict[str, Any], known: Sequence[str]) -> Settings:
-    """For values that no command line has checked: from Python, or from a file."""
-    for name in flags.keys() - known:
+def settings_from(values: Mapping[str, Any], known: Flags) -> Settings:
+    """Check the values of flags, which may come from a command line, from Python or from a file."""
+    for name in values.keys() - known.keys():
         raise unknown("flag", name, known)
-    values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()}
-    for name in ("columns", "dictionary"):
-        if isinstance(values.get(name), Mapping):
-            values[name] = [f"{key}={value}" for key, value in values[name].items()]
-    if isinstance(values.get("chat_option"), Mapping):
-        values["chat_option"] = [as_entry(name, value) for name, value in values["chat_option"].items()]
-    for name in values.keys() & LIST_FLAGS:
-        is_one = not isinstance(values[name], Iterable | None) or isinstance(values[name], str | Node)
-        values[name] = list(map(str, [values[name]] if is_one else () if values[name] is None else values[name]))
+    flags = {name: _as_typed(name, value) for name, value in values.items() if not known[name]}
+    chat_options(flags.get("chat_option", ()))  # so that a mistake shows before the model is loaded
+    options = (_given(known[name], value) for name, value in sorted(values.items()) if known[name])
     try:
-        return settings_from(values, TypeAdapter(Settings).validate_python)
+        settings = TypeAdapter(Settings).validate_python(flags)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(
-            ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
-        ) from error
+        message = ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
+        raise InputError(message) from error
+    return replace(settings, options=tuple(filter(None, options)))
+
+
+def _as_typed(name: str, value: Any) -> Any:
+    """Convert the objects that Python callers may give for a shared flag to the text that stands for them."""
+    if isinstance(value, Mapping) and name in ("columns", "dictionary"):
+        value = [f"{key}={member}" for key, member in value.items()]
+    if isinstance(value, Mapping) and name == "chat_option":
+        value = [as_entry(key, member) for key, member in value.items()]
+    if name == "heads":
+        return ",".join(texts) if (texts := _texts(value)) else None
+    if name in LIST_FLAGS:
+        return _texts(value) if name == "chat_option" else split(_texts(value))  # a chat option may hold commas
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    is_one = not isinstance(value, Iterable | None) or isinstance(value, str | Node)
+    return tuple(map(str, [value] if is_one else () if value is None else value))
+
+
+def _given(keywords: Sequence[Keyword], value: Any) -> GivenOption | None:
+    """Check the value of an option. It counts as not given if it changes nothing for any metric."""
+    if value is not None and all(keyword.is_list for keyword in keywords):
+        value = split(_texts(value)) or None
+    if (value := os.fspath(value) if isinstance(value, os.PathLike) else value) is None:
+        return None
+    takers = [keyword for keyword in keywords if keyword.accepts(value)] or keywords
+    stored = as_stored(takers[0].parsed(value))
+    is_default = all(stored == keyword.default for keyword in takers)
+    return None if is_default else GivenOption(takers[0].name, stored, takers[0].option.kind)
 
 
 def split(lists: Iterable[str]) -> tuple[str, ...]:
     return tuple(name.strip() for text in lists for name in re.split("[,;]", text) if name.strip())
 
 
-def changed(settings: Settings, flags: dict[str, Any], known: Sequence[str]) -> Settings:
-    """The same settings but for these."""
-    given = settings_from_keywords(flags, known)
-    return replace(settings, **{name: getattr(given, name) for name in flags})
+def changed(settings: Settings, values: Mapping[str, Any], known: Flags) -> Settings:
+    """Return the same settings but for these flags."""
+    given = settings_from(values, known)
+    options = (*(option for option in settings.options if option.name not in values), *given.options)
+    return replace(settings, **{name: getattr(given, name) for name in values if not known[name]}, options=options)
 
 
-def settings_of(config: Mapping[str, Any]) -> Settings:
-    """Those of a stored report. A flag that it does not know has its default."""
-    return settings_from_keywords(flags_in(config), [setting.name for setting in fields(Settings)])
+def check_values(settings: Settings, known: Flags) -> None:
+    """Run the checks that metrics declare for their options and that need no model."""
+    for name, keywords in known.items():
+        takers = [keyword for keyword in keywords if arguments_for([keyword], settings)]
+        for check, keyword in {keyword.option.check: keyword for keyword in takers}.items():
+            if check:
+                keyword.refuse_by(check, arguments_for([keyword], settings)[name], settings, {k.metric for k in takers})
 
 
-def flags_in(config: Mapping[str, Any]) -> dict[str, Any]:
-    """As they were given."""
-    flags = {setting.name: config[setting.name] for setting in fields(Settings) if setting.name in config}
-    return flags | {"n_null": None} if config.get(SEQUENTIAL) else flags
+def config_of(settings: Settings, scripts: Sequence[Script]) -> dict[str, Any]:
+    """List every flag's value. The options of the other built-in metrics have their defaults, so all keys exist."""
+    config = {name: getattr(settings, name) for name in SHARED_FLAGS}
+    for options in (options_of(*all_scripts().values()), options_of(*scripts)):
+        config |= {name: keywords[0].default for name, keywords in options.items()}
+    for name, keywords in options_of(*scripts).items():
+        if given := arguments_for(keywords, settings):
+            config[name] = as_stored(given[name])
+        elif len({keyword.default for keyword in keywords}) > 1:
+            config[name] = None  # each metric has used its own default
+    return config | ({"n_null": MOST, _SEQUENTIAL: True} if settings.n_null is None else {_SEQUENTIAL: False})
+
+
+def settings_of(config: Mapping[str, Any], scripts: Sequence[Script]) -> Settings:
+    """Read the settings of a stored report of these scripts. A flag that the report lacks has its default."""
+    known = shared(*SHARED_FLAGS) | options_of(*scripts)
+    values = {name: config[name] for name in known if name in config}
+    return settings_from(values | {"n_null": None} if config.get(_SEQUENTIAL) else values, known)
+
+
+def changed_flags(config: Mapping[str, Any]) -> dict[str, str]:
+    """Select the built-in flags of a stored report that do not have their defaults, and show their values."""
+    defaults = config_of(Settings(), [])
+    given = {name: as_stored(config.get(name, default)) for name, default in defaults.items() if name != _SEQUENTIAL}
+    changes = {name: value for name, value in given.items() if value not in (defaults[name], None)}
+    return {as_flag(name): ",".join(_texts(value)) for name, value in changes.items()}

@@ -1,22 +1,23 @@
-"""What a metric script and a protocol script declare."""
+"""The declarations of metric scripts and protocol scripts."""
 
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, cast, get_args, overload
+from typing import Any, Concatenate, Literal, cast, get_args, overload
 
 from ..circuits.circuit import LATENT_LEVELS, LevelName
 from ..circuits.level import Part
 from ..errors import InputError, NotApplicable, unknown
 from ..experiment.experiment import Experiment
 from ..experiment.measurement import Measurement
+from ..experiment.options import Keyword, arguments_for, keywords_of
 from ..reporter import Reporter
-from ..settings import OF_SOME_METRICS, Settings
+from ..settings import Settings
 from ..stats.estimates import Estimate, Sample
 from .results import MetricResult, Report
 
-MetricFunction = Callable[[Experiment], Measurement | Estimate | Sample]
+MetricFunction = Callable[Concatenate[Experiment, ...], Measurement | Estimate | Sample]
 
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt}
 
@@ -69,7 +70,8 @@ class Null:
 class BatchedNull(Null):
     """For a metric that must compute something before it can describe its runs."""
 
-    prepare: Callable[[Sequence[Experiment]], object]  # does that for many circuits at once, and remembers it
+    # It does that for many circuits at once, and remembers it. It is also given the metric's options.
+    prepare: Callable[Concatenate[Sequence[Experiment], ...], object]
 
 
 @dataclass(frozen=True)
@@ -98,14 +100,13 @@ class Metric:
     about: About
     threshold: Threshold | None
     null: Null | None
-    options: tuple[str, ...]  # the settings that only this metric reads
+    keywords: tuple[Keyword, ...]  # its options
     compares_tasks: bool
     everywhere: bool  # it takes the circuit at all positions, whatever is declared
     undeclared_at: Literal["all", "last"]  # where it patches a head that declares no position
     also_tests: tuple[Part, ...]  # besides the level's units
     levels: tuple[LevelName, ...]  # at which it has a meaning
     reads_scores: bool  # of the circuit's file, so that its result must hold them all
-    methods: tuple[str, ...]  # what --method may be, with its default first
     circuit: Literal["required", "optional", "unused"]  # only one that requires it tests a claim
     draws_own_control: bool  # its value is already a comparison with random circuits
     lower_is_better: bool  # against random circuits
@@ -117,13 +118,17 @@ class Metric:
             return self
         return replace(self, lower_is_better=threshold.is_upper)
 
-    def __call__(self, experiment: Experiment) -> Measurement:
+    def arguments(self, settings: Settings) -> dict[str, Any]:
+        """Select the options that the user gave for this metric."""
+        return arguments_for(self.keywords, settings)
+
+    def __call__(self, experiment: Experiment, **options: Any) -> Measurement:
         if (level := experiment.level.name) not in self.levels:
             coarser = [name for name in self.levels if not {name, level} & {*LATENT_LEVELS}]
             remedy = f"It is for {' or '.join(self.levels)}."
             remedy = f"--level {coarser[-1]} tests the claim's {coarser[-1]}." if coarser else remedy
             raise NotApplicable(f"This has no meaning for a claim of {level}. {remedy}")
-        found = self.function(experiment)
+        found = self.function(experiment, **self.arguments(experiment.settings) | options)
         measurement = found if isinstance(found, Measurement) else Measurement(cast(Estimate, found))
         value: object = measurement.value
         if isinstance(value, Sample):
@@ -150,14 +155,12 @@ def metric(
     headline: str | None = None,
     passes: Threshold | None = None,
     null: Null | None = ...,
-    options: tuple[str, ...] = (),
     compares_tasks: bool = False,
     everywhere: bool = False,
     undeclared_at: Literal["all", "last"] = "all",
     also_tests: tuple[Part, ...] = (),
     levels: tuple[LevelName, ...] = ...,
     reads_scores: bool = False,
-    methods: tuple[str, ...] = (),
     circuit: Literal["required", "optional", "unused"] = "required",
     draws_own_control: bool = False,
 ) -> Callable[[MetricFunction], Metric]: ...
@@ -168,28 +171,25 @@ def metric(
     headline: str | None = None,
     passes: Threshold | None = None,
     null: Null | None = Null(),
-    options: tuple[str, ...] = (),
     compares_tasks: bool = False,
     everywhere: bool = False,
     undeclared_at: Literal["all", "last"] = "all",
     also_tests: tuple[Part, ...] = (),
     levels: tuple[LevelName, ...] = get_args(LevelName),
     reads_scores: bool = False,
-    methods: tuple[str, ...] = (),
     circuit: Literal["required", "optional", "unused"] = "required",
     draws_own_control: bool = False,
 ) -> Metric | Callable[[MetricFunction], Metric]:
     """Makes a function of an experiment a metric, which gets an interval and a null. Use it bare or with arguments.
 
     The name is by default the function's. The description is its docstring or, if it is a script's `measure`, the
-    script's. `passes` is a threshold such as above(0.5), and `null=None` leaves the random circuits out.
+    script's. `passes` is a threshold such as above(0.5), and `null=None` leaves the random circuits out. The
+    function's keyword parameters become flags, and `Option` describes one.
     """
     if not isinstance(passes, Threshold | None):
         raise InputError(f"passes is {passes!r}. Give above(X), at_least(X) or below(X).")
     for level in set(levels) - set(get_args(LevelName)):
         raise unknown("level", level, get_args(LevelName))
-    for option in set(options) - set(OF_SOME_METRICS):
-        raise unknown("option", option, OF_SOME_METRICS)
 
     def declare(function: MetricFunction) -> Metric:
         own_name, text = getattr(function, "__name__", "metric").strip("<>"), inspect.getdoc(function)
@@ -205,14 +205,13 @@ def metric(
             about,
             passes,
             null,
-            options,
+            keywords_of(function, called),
             compares_tasks,
             everywhere,
             undeclared_at,
             also_tests,
             levels,
             reads_scores,
-            methods,
             circuit,
             draws_own_control,
             lower_is_better=passes is not None and passes.is_upper,
@@ -241,22 +240,17 @@ class Protocol:
         self.name, self.id, self.conclusion = name, name.upper(), conclusion
         self.table = [(member.held_to(threshold), threshold) for member, threshold in table]
         self.about, self.note = About(inspect.cleandoc(doc or name)), note
-        self.options = tuple(dict.fromkeys(option for member, _ in table for option in member.options))
+        self.keywords = tuple(keyword for member, _ in table for keyword in member.keywords)
 
 
 class Study:
     """An experiment on a model's inputs, with no circuit and no verdict."""
 
     def __init__(
-        self,
-        name: str,
-        doc: str | None,
-        run: Callable[[Settings, Reporter], Report],
-        model: str,
-        options: tuple[str, ...],
+        self, name: str, doc: str | None, run: Callable[Concatenate[Settings, Reporter, ...], Report], model: str
     ) -> None:
         self.name, self.id, self.about = name, name, About(inspect.cleandoc(doc or name))
-        self.run, self.model, self.options = run, model, options
+        self.run, self.model, self.keywords = run, model, keywords_of(run, name)
 
 
 Assay = Metric | Protocol

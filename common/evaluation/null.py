@@ -63,7 +63,7 @@ def values_of(metric: Metric, experiment: Experiment, circuits: Sequence[Circuit
     estimates, rivals = {}, list(map(experiment.with_circuit, circuits))
     if isinstance(metric.null, BatchedNull) and rivals and experiment.level.name in metric.levels:
         with suppress(NotApplicable):
-            metric.null.prepare(rivals)
+            metric.null.prepare(rivals, **metric.arguments(experiment.settings))
     for index, rival in enumerate(rivals):
         with suppress(NotApplicable):
             estimates[index] = metric(rival).value

@@ -1,7 +1,6 @@
 """From evaluated metrics to a report: outcomes, verdicts, and all that it takes to repeat them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ..circuits.schema import to_document
@@ -9,11 +8,10 @@ from ..experiment.experiment import Experiment
 from ..experiment.inputs import Inputs
 from ..files.text import sha256_of
 from ..settings import Settings
-from ..stats.sequential import MOST
 from . import fingerprints
 from .cache import Entry
 from .joint import Further
-from .keywords import SEQUENTIAL
+from .keywords import config_of
 from .metric import Assay, Metric, Protocol
 from .provenance import provenance
 from .results import MetricResult, Report
@@ -53,8 +51,8 @@ def report_of(name: str, measured: Sequence[Measured], settings: Settings, input
         else:
             results.append(judged_alone(own[0].result, script, settings.n_null))
     entries = [entry for one in measured for entry in one.entries]
-    config = {"script": name, **asdict(settings), "bos": bool(entries[0].bos_token), "bos_token": entries[0].bos_token}
-    config |= {"n_null": MOST, SEQUENTIAL: True} if settings.n_null is None else {SEQUENTIAL: False}
+    config = {"script": name, **config_of(settings, [one.script for one in measured])}
+    config |= {"bos": bool(entries[0].bos_token), "bos_token": entries[0].bos_token}
     config["circuits"] = {entry.result.task: entry.circuit for entry in entries if entry.circuit}
     config["scores"] = {entry.result.task: entry.scores for entry in entries if entry.scores}
     config |= _about_inputs(settings, inputs, measured[0].script)

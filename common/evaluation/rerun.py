@@ -16,7 +16,7 @@ from ..files.text import sha256_of
 from ..reporter import Reporter
 from ..settings import Settings
 from ..tasks.files import FileTask, read_task
-from .audit import audit
+from .audit import audit, audit_scripts
 from .keywords import settings_of
 from .metric import Script
 from .results import Report
@@ -67,7 +67,7 @@ class StoredConfig(BaseModel):
 
 
 def rerun(
-    stored: Report, overrides: dict[str, Any], script_file: str | None, reporter: Reporter
+    stored: Report, overrides: dict[str, Any], script: Script | None, reporter: Reporter
 ) -> tuple[Report, list[str]]:
     """The new report, computed afresh, and a sentence for each input file that is no longer as it was."""
     config = StoredConfig.of(stored)
@@ -75,8 +75,7 @@ def rerun(
         raise InputError("The result's score was a Python function, which it does not hold. Repeat it from Python.")
     if "model" in config.handed_in and "model" not in overrides:
         raise InputError("The result's model was given in memory. Save it with save_pretrained, and give --model.")
-    script = _script(config, script_file)
-    settings, in_memory, changes = _with_stored_inputs(settings_to_repeat(stored, overrides), config)
+    settings, in_memory, changes = _with_stored_inputs(settings_to_repeat(stored, overrides, script), config)
 
     def repeat(settings: Settings) -> tuple[Report, list[str]]:
         if script is None:
@@ -91,15 +90,17 @@ def rerun(
     return repeat(settings)
 
 
-def settings_to_repeat(stored: Report, overrides: dict[str, Any]) -> Settings:
-    settings = settings_of({"level": StoredConfig.of(stored).level} | stored.config)
+def settings_to_repeat(stored: Report, overrides: dict[str, Any], script: Script | None) -> Settings:
+    scripts = [script] if script else audit_scripts()
+    settings = settings_of({"level": StoredConfig.of(stored).level} | stored.config, scripts)
     # A result may come from anyone, so it does not get to say where files are written.
-    settings = replace(settings, no_cache=True, save_subspaces=None, repair=None)
+    settings = replace(settings, no_cache=True, options=tuple(o for o in settings.options if not o.is_output))
     return replace(replace(settings, revision=None) if "model" in overrides else settings, **overrides)
 
 
-def _script(config: StoredConfig, file: str | None) -> Script | None:
-    """None is the audit. Code that a result names is run only if the user names it too."""
+def script_to_repeat(stored: Report, file: str | None) -> Script | None:
+    """None stands for the audit. Code that a result names is run only if the user names it too."""
+    config = StoredConfig.of(stored)
     if file:
         return find_script(file)
     if config.script_file or "script" in config.handed_in:

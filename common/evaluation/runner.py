@@ -6,16 +6,16 @@ from itertools import combinations
 from time import perf_counter
 
 from ..circuits.circuit import LATENT_LEVELS
-from ..errors import InputError, unknown
+from ..errors import InputError
 from ..experiment.experiment import Experiment
 from ..experiment.inputs import NOTHING_IN_MEMORY, InMemory, Inputs, PromptSpec, read_inputs
+from ..experiment.options import arguments_for
 from ..methods.discovery import USUAL, Discovery, Search, discover, split_for_discovery, tested
-from ..probes.files import read_stimuli
 from ..reporter import Reporter
 from ..settings import Settings
 from ..tasks import DEFAULT_TASKS
 from .evaluator import Evaluator
-from .keywords import methods_of
+from .keywords import check_values, config_of, options_of
 from .metric import Assay, Script, Study
 from .reports import report_of
 from .results import Report, Seconds
@@ -25,7 +25,9 @@ _DEFAULT_PAIR = ("ioi", "greater_than")
 
 def run(script: Script, settings: Settings, reporter: Reporter, in_memory: InMemory = NOTHING_IN_MEMORY) -> Report:
     if isinstance(script, Study):
-        return script.run(settings, reporter)
+        report = script.run(settings, reporter, **arguments_for(script.keywords, settings))
+        report.config |= {"script": script.name, **config_of(settings, [script])}
+        return report
     if script.compares_tasks and not (settings.tasks or settings.prompts or in_memory.prompts):
         settings = replace(settings, tasks=_DEFAULT_PAIR)
     return run_together(script.name, [script], settings, reporter, in_memory)
@@ -36,17 +38,9 @@ def run_together(
 ) -> Report:
     """The scripts share one model and its runs."""
     inputs = read_inputs(settings, in_memory)
-    check_flags(name, scripts, settings)
+    check_values(settings, options_of(*scripts))
     with Evaluator(settings, inputs, reporter) as evaluator:
         return run_with(evaluator, name, scripts)
-
-
-def check_flags(name: str, scripts: Sequence[Assay], settings: Settings) -> None:
-    if settings.method not in (Settings.method, *(methods := methods_of(scripts))):
-        raise unknown("method", settings.method, methods)
-    metrics = {metric.name for script in scripts for metric, _ in script.table}
-    for probe in read_stimuli(settings.stimuli, settings.encoding).keys() - metrics:
-        raise InputError(f"--stimuli holds items for {probe}, which {name} does not run. Write PROBE=FILE.")
 
 
 def run_with(evaluator: Evaluator, name: str, scripts: Sequence[Assay]) -> Report:

@@ -5,13 +5,13 @@ import inspect
 import pkgutil
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import InputError, unknown
 from ..installation import PACKAGE, ROOT
@@ -20,19 +20,20 @@ from .script_sources import FromSource, fresh_helpers, note_loaded
 
 NUMBERED = ("05_mediation", "05_mediation_v2", "24_pse", "G2b_atp_star", "63_cross_task_overlap")
 
+_Script = TypeVar("_Script", bound=Script)
 
-def load_metric(script: str) -> Metric:
-    """A built-in metric by its script's name, such as 24_pse or protocols.metrics.cate."""
-    known = (*NUMBERED, *_modules("protocols.metrics"))
-    if script not in known:
-        raise unknown("script", script, known)
-    found: Metric = import_module(f"{PACKAGE}.{script}").measure
+
+def load_metric(name: str) -> Metric:
+    """Return a built-in metric by its name, its id or its script's name, such as "cate", "C24" or "24_pse"."""
+    found = _built_in(name, {module: _metric_in(module) for module in _metric_modules()})
+    if found is None:
+        raise unknown("metric", name, (_metric_in(module).name for module in _metric_modules()))
     return found
 
 
 def all_scripts() -> dict[str, Script]:
     """The built-in ones, by module name."""
-    metrics = {name: load_metric(name) for name in (*NUMBERED, *_modules("protocols.metrics"))}
+    metrics = {module: _metric_in(module) for module in _metric_modules()}
     return metrics | {name: import_module(f"{PACKAGE}.{name}").PROTOCOL for name in _modules("protocols")}
 
 
@@ -42,14 +43,19 @@ def find_script(name: str) -> Script:
     if path.suffix == ".py" and path.is_file() and path.resolve() not in own_files():
         with fresh_helpers(path) as imported_before:
             return from_file(_declared_in(path), name, imported_before)
-    wanted = name.casefold().removesuffix(".py").replace("-", "_").rpartition("/")[2]
-    scripts = all_scripts()
-    for module, script in scripts.items():
-        if wanted in (script.name, script.id.casefold(), module.rpartition(".")[2].casefold()):
-            return script
+    if found := _built_in(name, scripts := all_scripts()):
+        return found
     if path.suffix == ".py":
         raise InputError(f"There is no script {name}. Check the path, or see `circuit-assay list`.")
     raise unknown("metric or protocol", name, (script.name for script in scripts.values()))
+
+
+def _built_in(name: str, scripts: Mapping[str, _Script]) -> _Script | None:
+    wanted = name.casefold().removesuffix(".py").replace("-", "_").rpartition("/")[2]
+    for module, script in scripts.items():
+        if wanted in (script.name, script.id.casefold(), module.casefold(), module.rpartition(".")[2].casefold()):
+            return script
+    return None
 
 
 def from_file(script: Script, file: str, imported_before: Sequence[str] = ()) -> Script:
@@ -102,6 +108,15 @@ def _executed(path: Path) -> dict[str, Any]:
     finally:
         sys.path.remove(folder)
     return vars(module)
+
+
+def _metric_modules() -> tuple[str, ...]:
+    return *NUMBERED, *_modules("protocols.metrics")
+
+
+def _metric_in(module: str) -> Metric:
+    found: Metric = import_module(f"{PACKAGE}.{module}").measure
+    return found
 
 
 @cache

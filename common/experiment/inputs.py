@@ -1,13 +1,14 @@
 """Reads what the flags name. This needs no model, so mistakes are reported at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..circuits.circuit import NO_CIRCUIT, Circuit
 from ..circuits.dictionaries import check_sources, files_of, sources_of
-from ..circuits.files import check_readable_as, find_circuit, from_heads_flag, named_circuit, published_file
+from ..circuits.files import find_circuit, from_heads_flag, named_circuit, published_file
 from ..circuits.levels import LEVELS, level_for
 from ..errors import InputError
 from ..files.documents import field_name
@@ -80,7 +81,7 @@ class Inputs:
     prompt_rows: Sequence[Mapping[str, Any]] = ()  # the prompts in memory, as a result stores them
 
 
-def read_controls(settings: Settings) -> list[PromptSpec]:
+def read_controls(names: Sequence[str], settings: Settings) -> list[PromptSpec]:
     def control(name: str) -> PromptSpec:
         if Path(name).suffix.lower() in ("", ".yaml", ".yml"):
             return PromptSpec.of(find_task(name))
@@ -92,26 +93,18 @@ def read_controls(settings: Settings) -> list[PromptSpec]:
             pairs = in_seeded_order(pairs, settings.seed, lambda pair: replace(pair, where=""))[:MAX_PROMPTS]
         return PromptSpec(name, None, tuple(pairs))
 
-    return list(map(control, settings.controls))
-
-
-def read_other_circuit(settings: Settings) -> Circuit | None:
-    return named_circuit(settings.against, settings.top_edges) if settings.against else None
+    return list(map(control, names))
 
 
 def check_options(settings: Settings) -> None:
-    """What single metrics will read or write."""
-    read_controls(settings)
-    read_other_circuit(settings)
-    if settings.repair is not None:
-        check_writable(path := Path(settings.repair), "--repair")
-        check_readable_as(path, "--repair")
-        if len(settings.tasks) > 1:
-            raise InputError("--repair writes one circuit. Name one task.")
+    """Check the prompts that single metrics will read, and the paths that they will write."""
+    read_controls(settings.further_prompts, settings)
+    for flag, path in settings.outputs("output_file").items():
+        check_writable(path, flag)
         if is_input(path, settings):
-            raise InputError(f"--repair {path} would overwrite a file that this command reads. Choose another name.")
-    if settings.save_subspaces is not None:
-        make_folder(Path(settings.save_subspaces), "--save-subspaces")
+            raise InputError(f"{flag} {path} would overwrite a file that this command reads. Choose another name.")
+    for flag, path in settings.outputs("output_folder").items():
+        make_folder(path, flag)
 
 
 def is_input(path: Path, settings: Settings) -> bool:
@@ -127,9 +120,15 @@ def is_input(path: Path, settings: Settings) -> bool:
     ]
     # A circuit can be slow to read, so it is asked for its dictionaries only where this file could be one's.
     if is_among(path, files_of(str(path.resolve().parent))):
-        for circuit in (read_circuit(settings), read_other_circuit(settings)):
+        for circuit in (read_circuit(settings), *_circuits_of_options(settings)):
             files += (file for source in dictionary_sources(settings, circuit).values() for file in files_of(source))
     return is_among(path, files)
+
+
+def _circuits_of_options(settings: Settings) -> Iterator[Circuit]:
+    for name in (name for option in settings.options for name in option.files):
+        with suppress(InputError):
+            yield named_circuit(name, settings.top_edges)
 
 
 def read_inputs(settings: Settings, in_memory: InMemory = NOTHING_IN_MEMORY) -> Inputs:
@@ -190,7 +189,7 @@ def read_circuit(settings: Settings, circuit: Circuit | None = None) -> Circuit 
 def _of_tasks(
     tasks: Sequence[Task], circuit: Circuit | None, settings: Settings, in_memory: InMemory
 ) -> tuple[PromptSpec, ...]:
-    if settings.columns and not settings.controls:
+    if settings.columns and not settings.further_prompts:
         raise InputError("--columns names columns of a file of prompts. Give that file as --prompts.")
     default = circuit.task if circuit and circuit.task else DEFAULT_TASK
     if not tasks and default not in TASKS:

@@ -119,13 +119,11 @@ def swapped(cases: Interchange, subspaces: Sequence[Subspace]) -> Run:
     return run
 
 
-def save(experiment: Experiment, subspace: Subspace) -> str | None:
+def save(experiment: Experiment, subspace: Subspace, folder: Path) -> str | None:
     from ..engine.subspaces import as_safetensors
 
-    if experiment.settings.save_subspaces is None:
-        return None
     name = "".join(c if c.isalnum() else "_" for c in f"{experiment.name} {subspace.variable}")
-    path = Path(experiment.settings.save_subspaces, f"{name}.safetensors")
+    path = folder / f"{name}.safetensors"
     about = {
         "model": experiment.model.name,
         "variable": subspace.variable,

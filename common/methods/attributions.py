@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
 
 from ..circuits.latent_levels import LatentLevel
 from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
+from ..experiment.options import Option
 from ..experiment.runs import Run
 from ..interventions import Source
 from ..prompts.pairs import Score
@@ -26,6 +28,11 @@ IG_BLENDS = tuple(step / 5 for step in range(5))
 
 _OUTPUT = "out"
 
+GradientRun = Literal["corrupt", "clean"]
+GradientAt = Annotated[
+    GradientRun | None, Option("The run in which gradients are taken. [default: corrupt; clean for --method kramar]")
+]
+
 
 @dataclass(frozen=True)
 class ClaimedPart:
@@ -39,7 +46,7 @@ class ClaimedPart:
 class Attributions:
     """Scores of all the model's edges, of all its nodes, or of the latents that are active, at all positions."""
 
-    def __init__(self, experiment: Experiment, *, nodes: bool = False) -> None:
+    def __init__(self, experiment: Experiment, gradient_at: GradientRun | None = None, *, nodes: bool = False) -> None:
         from ..engine.node_attribution import node_attributions
 
         self._experiment, self._nodes, level = experiment, nodes, experiment.level
@@ -47,7 +54,7 @@ class Attributions:
             experiment.model.require_edges()
         elif nodes:
             raise NotApplicable(f"--method kramar is for heads and MLPs. Leave it out for {level.name}.")
-        source = gradient_run(experiment, "clean" if nodes else "corrupt")
+        source = gradient_run(experiment, gradient_at or ("clean" if nodes else "corrupt"))
         self._at_clean = source is experiment.engine.clean
         self.weights: Array | None = None  # if only a sample of the other edges is ranked, what each stands for
         if isinstance(level, LatentLevel):
@@ -79,7 +86,8 @@ class Attributions:
         return [f"The claimed edges are ranked against a sample of {sampled:,} of the model's {every:,}, by kind."]
 
     def on_check_prompts(self) -> "Attributions":
-        return Attributions(self._experiment.first(CHECKED_PROMPTS), nodes=self._nodes)
+        gradient_at: GradientRun = "clean" if self._at_clean else "corrupt"
+        return Attributions(self._experiment.first(CHECKED_PROMPTS), gradient_at, nodes=self._nodes)
 
     def rank_agreement(self, scores: Estimate) -> Estimate:
         """Spearman's correlation with the size of the exact patch, over a seeded sample of the claims."""
@@ -131,9 +139,9 @@ def scores_of_claim(experiment: Experiment) -> Array:
     return mean_scores(experiment, experiment.engine.twin)[columns]
 
 
-def gradient_run(experiment: Experiment, default: str) -> Source:
+def gradient_run(experiment: Experiment, gradient_at: GradientRun | None) -> Source:
     engine = experiment.engine
-    if (experiment.settings.gradient_at or default) != "clean":
+    if gradient_at != "clean":
         return engine.twin
     if engine.score == Score.KL:
         raise NotApplicable("KL is at its best in the clean run, where its gradient is 0. Use --gradient-at corrupt.")

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 _USUAL_MECHANISMS = frozenset({"induction", "copying"})  # assumed of a task that we know nothing about
 
 
-def control_experiments(experiment: Experiment) -> dict[str, Experiment]:
+def control_experiments(experiment: Experiment, names: tuple[str, ...] = ()) -> dict[str, Experiment]:
     """Other tasks have other position labels, so the heads are patched everywhere in them."""
     own = (experiment.task and experiment.task.mechanisms) or _USUAL_MECHANISMS
     circuit = experiment.circuit.everywhere()
     controls = {
         control.name: replace(control, circuit=circuit, level=experiment.level).first(experiment.max_prompts)
-        for control in _candidates(experiment.engine, experiment.settings, own)
+        for control in _candidates(experiment.engine, names, experiment.settings, own)
         if control.gap.differs_from_zero and control.gap.point > 0
     }
     if not controls:
@@ -33,8 +33,10 @@ def control_experiments(experiment: Experiment) -> dict[str, Experiment]:
 
 
 @remembered
-def _candidates(engine: "Engine", settings: Settings, mechanisms: frozenset[str]) -> list[Experiment]:
-    if named := read_controls(settings):
+def _candidates(
+    engine: "Engine", names: tuple[str, ...], settings: Settings, mechanisms: frozenset[str]
+) -> list[Experiment]:
+    if named := read_controls(names, settings):
         return [set_up_beside(engine, spec, settings) for spec in named]
     found = []
     for task in (task for task in DEFAULT_TASKS if not task.mechanisms & mechanisms):

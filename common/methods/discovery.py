@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any, get_args
 
@@ -26,6 +26,7 @@ from ..stats.arithmetic import Array
 from ..stats.estimates import prepare
 from ..units.graph import LOGITS, Edge, Graph, Node
 from ..units.sites import Unit
+from .attributions import GradientRun
 from .edge_scores import mean_scores, sender_scores
 from .ranking import Method, rank, rounded
 from .roles import with_roles
@@ -44,10 +45,18 @@ class Search:
     method: Method | None = None
     size: int | None = None
     roles: bool = False
+    gradient_at: GradientRun | None = None
+
+    @classmethod
+    def taken_from(cls, flags: dict[str, Any]) -> "Search":
+        """Remove the flags of a search from these, and return it."""
+        return cls(**{part.name: flags.pop(part.name) for part in fields(cls) if part.name in flags})
 
     def __post_init__(self) -> None:
         if self.method not in (None, *get_args(Method)):
             raise unknown("method", str(self.method), get_args(Method))
+        if self.gradient_at not in (None, *get_args(GradientRun)):
+            raise unknown("gradient_at", str(self.gradient_at), get_args(GradientRun))
         if self.size is not None and not (isinstance(self.size, Integral) and self.size > 0):
             raise InputError(f"--size is {self.size}. Give a whole number above 0.")
 
@@ -103,7 +112,7 @@ def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:
         experiment.reporter.stage(f"Discovery: ranking {level.name}")
         float(experiment.gap / experiment.gap)
         if search.ranks(experiment.settings):
-            found = Discovery(*rank(experiment, search.method, search.size))
+            found = Discovery(*rank(experiment, search.method, search.size, search.gradient_at))
         else:
             found = _heads(experiment)
         if search.roles:

@@ -1,15 +1,24 @@
 """What the maps share: their positions, the direction of their patches, and their strongest cells."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from ..experiment.experiment import Experiment
+from ..experiment.options import Option
 from ..prompts.alignment import aligned_positions, differing, reachable, shared_token
 from ..stats.effects import Effect
 from ..stats.estimates import Estimate, prepare
 from ..units.sites import Site
 
 STRONGEST = 10
+
+Direction = Annotated[
+    Literal["denoise", "noise"] | None,
+    Option(
+        "denoise restores a value in the twin's run; noise corrupts it in the prompt's. "
+        "[default: denoise; noise in path_map]"
+    ),
+]
 
 
 def positions_of(experiment: Experiment) -> list[str]:

@@ -18,9 +18,9 @@ _MOST_PAIRED = 2000  # debiased CKA compares every row with every other
 class Overlap:
     """`floor` and `ceiling` have a row per layer: CKA, then the mean cosine."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, k: int) -> None:
         assert experiment.partner is not None
-        partner, k = experiment.partner.set_up(), experiment.settings.top_k
+        partner = experiment.partner.set_up()
         self._experiment = experiment
         one, other = _streams(experiment.clean), _streams(partner.clean)
         self.layers = range(one.shape[1])

@@ -1,14 +1,15 @@
 """A probe's items, scored by the full model and by the circuit alone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
-from ..errors import NotApplicable
+from ..errors import InputError, NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.measurement import Measurement
+from ..experiment.options import Option
 from ..experiment.runs import Run
 from ..interventions import Fill
 from ..memo import remembered
@@ -26,12 +27,21 @@ if TYPE_CHECKING:
     from ..engine.engine import Engine
 
 
+def _check_stimuli(files: Sequence[str], settings: Settings, probes: Collection[str]) -> None:
+    for probe in read_stimuli(tuple(files), settings.encoding).keys() - set(probes):
+        raise InputError(f"--stimuli holds items for {probe}, which this command does not run. Write PROBE=FILE.")
+
+
+_HELP = "BLiMP JSON Lines or a SyntaxGym suite, in place of a probe's own items. PROBE=FILE says which probe."
+Stimuli = Annotated[tuple[str, ...], Option(_HELP, check=_check_stimuli)]
+
+
 class Probe:
     """`full` and `alone` hold for each item the mean and the least of its contrasts' log-probability differences."""
 
-    def __init__(self, experiment: Experiment, name: str) -> None:
+    def __init__(self, experiment: Experiment, name: str, files: tuple[str, ...] = ()) -> None:
         settings = experiment.settings
-        every, engine = _stimuli(experiment.engine, name, settings)
+        every, engine = _stimuli(experiment.engine, name, files, settings)
         # The phrases of the first items come first, so that a subset of the items is a subset of the rows.
         self._items = every[: experiment.max_prompts]
         self._rows = {phrase: row for row, phrase in enumerate(_phrases(self._items))}
@@ -79,9 +89,11 @@ def _phrases(items: Sequence[Item]) -> list[Phrase]:
 
 
 @remembered
-def _stimuli(engine: "Engine", name: str, settings: Settings) -> tuple[Sequence[Item], "Engine"]:
+def _stimuli(
+    engine: "Engine", name: str, files: tuple[str, ...], settings: Settings
+) -> tuple[Sequence[Item], "Engine"]:
     """The probe's items, and an engine on their phrases."""
-    given = read_stimuli(settings.stimuli, settings.encoding).get(name) or ()
+    given = read_stimuli(files, settings.encoding).get(name) or ()
     items = in_seeded_order(given[: settings.n_prompts], settings.seed) or built_in(name)[: settings.n_prompts]
     pairs = (
         Pair(context, context, (text,), (), joined=not text.startswith(" "), where=f"The stimulus '{context}{text}'")

@@ -15,7 +15,7 @@ from ..experiment.experiment import Experiment
 from ..stats.arithmetic import Array
 from ..stats.estimates import Sample, prepare
 from ..units.sites import Site, Unit
-from .attributions import IG_BLENDS, gradient_run, latent_scores
+from .attributions import IG_BLENDS, GradientRun, gradient_run, latent_scores
 from .edge_scores import sender_scores, strongest_edges
 
 Method = Literal["eap", "eap-ig", "exact"]
@@ -34,18 +34,22 @@ class Ranked(NamedTuple):
     stability: dict[Unit, float]  # the share of resamples of the prompts that select each claimed unit
 
 
-def rank(experiment: Experiment, method: Method | None, size: int | None) -> Ranked:
+def rank(
+    experiment: Experiment, method: Method | None, size: int | None, gradient_at: GradientRun | None = None
+) -> Ranked:
     """With no size, more and more units are taken until they keep the faithfulness that the settings ask for."""
     level = experiment.level
     if size and size > (total := level.size(experiment.graph)):
         raise InputError(f"--size is {size:,}, and the model has {total:,} {level.name}. Give fewer.")
     if isinstance(level, LatentLevel):
-        universe, per_prompt = _latent_scores(experiment, method or "eap-ig")
+        universe, per_prompt = _latent_scores(experiment, method or "eap-ig", gradient_at)
         if len(universe) < (size or 1):
             raise InputError(f"Only {len(universe):,} {level.name} have any effect on these prompts. Lower --size.")
         others: list[Unit] = list(level.extents) if len(universe) < level.size(experiment.graph) else []
     else:
-        universe, per_prompt = unit_scores(experiment, method or ("eap-ig" if experiment.model.has_edges else "exact"))
+        universe, per_prompt = unit_scores(
+            experiment, method or ("eap-ig" if experiment.model.has_edges else "exact"), gradient_at
+        )
         others = []
     if size and size > len(universe):
         raise InputError(f"--size is {size:,}, and the strongest {len(universe):,} edges are ranked. Give fewer.")
@@ -79,14 +83,16 @@ def rounded(units: Iterable[Unit], scores: Array) -> Scores:
     return Scores((unit, float(f"{score:.6g}")) for unit, score in zip(units, scores, strict=True))
 
 
-def unit_scores(experiment: Experiment, method: Method) -> tuple[Sequence[Unit], Array]:
+def unit_scores(
+    experiment: Experiment, method: Method, gradient_at: GradientRun | None = None
+) -> tuple[Sequence[Unit], Array]:
     """By prompt and unit: the score that is lost, or estimated to be, when the unit takes the twin's value.
 
     Of very many edges, only the strongest are scored.
     """
     if method == "exact":
         return experiment.universe, _exact_scores(experiment, experiment.universe)
-    gradient = IG_BLENDS if method == "eap-ig" else gradient_run(experiment, "corrupt")
+    gradient = IG_BLENDS if method == "eap-ig" else gradient_run(experiment, gradient_at)
     if experiment.level is EDGES:
         return strongest_edges(experiment, gradient)
     columns: dict[Unit, int] = {node: column for column, node in enumerate(experiment.graph.senders)}
@@ -105,12 +111,14 @@ def _exact_scores(experiment: Experiment, universe: Sequence[Unit]) -> Array:
     return np.stack([loss.values for loss in losses], axis=1)
 
 
-def _latent_scores(experiment: Experiment, method: Method) -> tuple[Sequence[Unit], Array]:
+def _latent_scores(
+    experiment: Experiment, method: Method, gradient_at: GradientRun | None = None
+) -> tuple[Sequence[Unit], Array]:
     """Of those that have any effect. Most features never fire, and would only fill the memory and the file."""
     if method == "exact":
         latents, scores = experiment.universe, _exact_scores(experiment, experiment.universe)
     else:
-        at_clean = method == "eap" and gradient_run(experiment, "corrupt") is experiment.engine.clean
+        at_clean = method == "eap" and gradient_run(experiment, gradient_at) is experiment.engine.clean
         latents, sample = latent_scores(experiment, (float(at_clean),) if method == "eap" else IG_BLENDS)
         scores = sample.values[:, 0]
     sizes = np.maximum(scores.max(0), -scores.min(0))

@@ -1,6 +1,5 @@
 """Runs the natural-logic study, from settings to a report."""
 
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -24,11 +23,9 @@ _PARTS: dict[Changed, tuple[str, str]] = {
 }
 
 
-def run_study(settings: Settings, reporter: Reporter) -> Report:
-    contexts = read_contexts(Path(settings.contexts), settings.encoding) if settings.contexts else built_in_contexts()
-    pairs = (
-        read_word_pairs(Path(settings.word_pairs), settings.encoding) if settings.word_pairs else built_in_word_pairs()
-    )
+def run_study(settings: Settings, reporter: Reporter, context_file: Path | None, pair_file: Path | None) -> Report:
+    contexts = read_contexts(context_file, settings.encoding) if context_file else built_in_contexts()
+    pairs = read_word_pairs(pair_file, settings.encoding) if pair_file else built_in_word_pairs()
     started = perf_counter()
     reporter.stage(f"Loading {settings.model}")
     from ..models.quiet import quiet
@@ -53,7 +50,7 @@ def run_study(settings: Settings, reporter: Reporter) -> Report:
         results.append(attempted(blank, partial(_measured, part, drawn, model.predict, settings.seed), reporter).result)
     return Report(
         provenance=provenance(model.revision, model.backend, model.device, loaded - started, perf_counter() - loaded),
-        config={"script": "nli_effects", **asdict(settings), "files_sha256": sha256_of(settings.files)},
+        config={"files_sha256": sha256_of(settings.files)},
         results=results,
     )
 

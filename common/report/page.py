@@ -9,12 +9,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from ..evaluation.caveats import LEAST_ACCURACY
+from ..evaluation.keywords import changed_flags
 from ..evaluation.results import MetricResult
 from .canvas import Drawing, inline, marked, saved
 from .figures import evidence, figures_of, strip
 from .groups import ResultGroup
 from .numbers import about_dictionaries, interval, level_of, number, value_of
-from .repeat import command_of
 from .summary import summary
 from .weaknesses import weaknesses
 
@@ -44,7 +44,7 @@ def template(name: str) -> Template:
         "weaknesses": weaknesses,
         "summary": summary,
         "figures_of": figures_of,
-        "command_of": command_of,
+        "changed_flags": changed_flags,
         "least_accuracy": LEAST_ACCURACY,
     }
     return environment.get_template(name)

@@ -58,10 +58,13 @@ class Cell:
         return [script for script in self.files if self.report(script) is None]
 
 
-def cells_of(grid: GridFile, shared: Settings, folder: Path) -> list[Cell]:
-    scripts = list(dict.fromkeys(script for name in grid.metrics for script in _scripts(name)))
-    if not scripts:
+def scripts_named(names: Sequence[str]) -> list[Assay]:
+    if not names:
         raise InputError("Name what to measure with --metrics, such as pse,a06 or audit.")
+    return list(dict.fromkeys(script for name in names for script in _scripts(name)))
+
+
+def cells_of(grid: GridFile, scripts: Sequence[Assay], shared: Settings, folder: Path) -> list[Cell]:
     if not all(re.fullmatch(r"\d{1,10}", seed) for seed in grid.seeds):
         raise InputError(f"--seeds must be whole numbers, not {', '.join(grid.seeds)}.")
     axes: list[Sequence[Any]] = [

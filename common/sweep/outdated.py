@@ -1,7 +1,7 @@
 """Finished results that today's code, or today's commit of a hub model, did not make."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..evaluation import fingerprints
-from ..evaluation.keywords import settings_of
+from ..evaluation.keywords import config_of, settings_of
+from ..evaluation.metric import Assay
 from ..evaluation.results import Report
 from ..models.hub import newest_commit, official_name
 from ..report.groups import read_report
@@ -19,14 +20,16 @@ from .grid import Cell
 FOLDER = "outdated"
 
 
-def set_aside(cells: Iterable[Cell]) -> int:
+def set_aside(cells: Iterable[Cell], scripts: Sequence[Assay]) -> int:
     """Moves them into a folder beside the others, so that they are run again and not lost. Returns how many."""
     count, newest, listing = 0, cache(newest_commit), cache(_by_label)
     for cell in cells:
-        for own in cell.files.values():
+        for script in scripts:
+            own = cell.files[script.file or script.name]
             # Other code may have given the same question another digest, so its files are known by their flags.
             for file in listing(own.parent).get(_label_of(own), ()):
-                if (report := _report(file)) is None or not (file == own or _has_flags(report, cell.settings)):
+                report = _report(file)
+                if report is None or not (file == own or _has_flags(report, cell.settings, script)):
                     continue
                 made = report.provenance
                 commit = made.model_revision and newest(official_name(cell.settings.model), cell.settings.revision)
@@ -54,9 +57,10 @@ def _report(file: Path) -> Report | None:
     return None
 
 
-def _has_flags(report: Report, settings: Settings) -> bool:
+def _has_flags(report: Report, settings: Settings, script: Assay) -> bool:
     with suppress(InputError):
-        stored = settings_of(report.config)
+        stored = settings_of(report.config, [script])
         bos = None if settings.bos is None else stored.bos  # a report holds what the default came to
-        return replace(stored, bos=bos, no_cache=settings.no_cache, batch_size=settings.batch_size) == settings
+        stored = replace(stored, bos=bos, no_cache=settings.no_cache, batch_size=settings.batch_size)
+        return config_of(stored, [script]) == config_of(settings, [script])
     return False

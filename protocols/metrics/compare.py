@@ -11,22 +11,29 @@ Does not establish: that the larger overlap or faithfulness is the better explan
 Source: Hanna et al. 2024.
 """
 
+from typing import Annotated
+
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, NotApplicable, main, metric
+from circuit_assay import Experiment, Measurement, NotApplicable, Option, main, metric
+from circuit_assay.common.circuits.files import named_circuit
 from circuit_assay.common.circuits.levels import level_for
 from circuit_assay.common.evaluation.claims import choose_claim
-from circuit_assay.common.experiment.inputs import read_other_circuit
 from circuit_assay.common.experiment.setup import fitted
 
 DRAWS = 199
+AGAINST = Option(
+    "The other circuit: a published one's name, a file, or heads.",
+    check=lambda name, settings, _: named_circuit(name, settings.top_edges),
+)
 
 
-@metric("compare", "F3", headline="faithfulness_difference", null=None, options=("against",))
-def measure(experiment: Experiment) -> Measurement:
+@metric("compare", "F3", headline="faithfulness_difference", null=None)
+def measure(experiment: Experiment, against: Annotated[str | None, AGAINST] = None) -> Measurement:
     level, graph = experiment.level, experiment.graph
-    if (circuit := read_other_circuit(experiment.settings)) is None:
+    if not against:
         raise NotApplicable("There is no other circuit. Give one as --against.")
+    circuit = named_circuit(against, experiment.settings.top_edges)
     if (theirs := level_for(circuit, experiment.settings.level_asked)).name != level.name:
         raise NotApplicable(f"One circuit claims {level.name} and the other {theirs.name}. Choose one --level.")
     own_caveats = experiment.caveats

@@ -12,8 +12,10 @@ Source: Geiger et al. 2023, arXiv 2303.02536; Makelov et al. 2023.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
 
-from circuit_assay import Experiment, Measurement, NotApplicable, Table, above, main, metric
+from circuit_assay import Experiment, Measurement, NotApplicable, Option, Table, above, main, metric
 from circuit_assay.common.evaluation.metric import BatchedNull
 from circuit_assay.common.methods.alignment import (
     FEW_PROMPTS,
@@ -24,10 +26,13 @@ from circuit_assay.common.methods.alignment import (
     save,
 )
 
+VARIABLE = Option("The variable whose subspace is sought. [default: the task's main one]")
+SAVE = Option("A folder in which the learned subspace is saved as safetensors.", kind="output_folder")
 
-def _learn(experiments: Sequence[Experiment]) -> list[Subspace]:
+
+def _learn(experiments: Sequence[Experiment], variable: str | None = None, **_: object) -> list[Subspace]:
     carried = carried_variables(experiments[0])
-    variable = experiments[0].settings.variable or carried[0]
+    variable = variable or carried[0]
     if variable not in carried:
         raise NotApplicable(f"No role carries a causal variable '{variable}'. Choose from: {', '.join(carried)}.")
     return learn(experiments, variable)
@@ -38,11 +43,14 @@ def _learn(experiments: Sequence[Experiment]) -> list[Subspace]:
     "A02.1",
     passes=above(0.8),
     null=BatchedNull(FEW_PROMPTS, prepare=_learn),
-    options=("variable", "save_subspaces"),
     levels=("heads",),
 )
-def measure(experiment: Experiment) -> Measurement:
-    (subspace,) = _learn([experiment])
+def measure(
+    experiment: Experiment,
+    variable: Annotated[str | None, VARIABLE] = None,
+    save_subspaces: Annotated[Path | None, SAVE] = None,
+) -> Measurement:
+    (subspace,) = _learn([experiment], variable)
     accuracy, variable = held_out_accuracy(experiment, subspace), subspace.variable
     return Measurement(
         accuracy,
@@ -50,7 +58,7 @@ def measure(experiment: Experiment) -> Measurement:
             "variable": variable,
             "rank": subspace.rank,
             "heads": list(map(str, subspace.heads)),
-            "saved_to": lambda: save(experiment, subspace),
+            "saved_to": lambda: save(experiment, subspace, save_subspaces) if save_subspaces else None,
         },
         tables=[Table("rank", validation_iia=subspace.validation)],
         reading=lambda: (

@@ -15,10 +15,11 @@ Source: Wang et al. 2022; Conmy et al. 2023; McGrath et al. 2023.
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
-from circuit_assay import Experiment, Measurement, main, metric
+from circuit_assay import Experiment, Measurement, Option, main, metric
 from circuit_assay.common.diagnosis.parts import parts_of
-from circuit_assay.common.diagnosis.repair import kinship_of, mended, write
+from circuit_assay.common.diagnosis.repair import check_repair, kinship_of, mended, write
 from circuit_assay.common.diagnosis.search import FAR, diagnosis_of
 from circuit_assay.common.diagnosis.trials import alone, distance
 from circuit_assay.common.experiment.found_on import as_found_on
@@ -31,8 +32,11 @@ def _some(units: Collection[object]) -> str:
     return ", ".join(map(str, list(units)[:NAMED])) + f" and {len(units) - NAMED} more" * (len(units) > NAMED)
 
 
-@metric("diagnose", "D1", headline="repaired_faithfulness", null=None, options=("repair",))
-def measure(experiment: Experiment) -> Measurement:
+REPAIR = Option("A file for the circuit as `diagnose` has mended it.", kind="output_file", check=check_repair)
+
+
+@metric("diagnose", "D1", headline="repaired_faithfulness", null=None)
+def measure(experiment: Experiment, repair: Annotated[Path | None, REPAIR] = None) -> Measurement:
     choosing, confirming, scoring = parts = parts_of(experiment)
     float(scoring.faithfulness(before := alone(scoring)))  # before the long work
     found = diagnosis_of(parts)
@@ -53,12 +57,12 @@ def measure(experiment: Experiment) -> Measurement:
         )
     if found.n_tried_as_idle < len(experiment.units):
         warnings.append(f"Only the {found.n_tried_as_idle} weakest {experiment.level.name} were tried as idle.")
-    if path := experiment.settings.repair:
+    if repair:
         if circuit.members:
             source = f"{circuit.name}, mended by circuit-assay. {result}"
-            write(replace(circuit, name=Path(path).stem, source=source), Path(path), experiment.reporter)
+            write(replace(circuit, name=repair.stem, source=source), repair, experiment.reporter)
         else:
-            experiment.reporter.show(f"{path} was not written, since no unit is left.")
+            experiment.reporter.show(f"{repair} was not written, since no unit is left.")
     return Measurement(
         repaired,
         {

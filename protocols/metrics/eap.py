@@ -11,13 +11,13 @@ Source: Syed et al. 2023, arXiv 2310.10348.
 """
 
 from circuit_assay import Experiment, Measurement, Table, above, main, metric
-from circuit_assay.common.methods.attributions import Attributions
+from circuit_assay.common.methods.attributions import Attributions, GradientAt
 from circuit_assay.common.stats.ranks import auroc
 
 
-@metric("eap", "A11.1", passes=above(0.5), options=("gradient_at",), everywhere=True, also_tests=("mlps", "edges"))
-def measure(experiment: Experiment) -> Measurement:
-    found = Attributions(experiment)
+@metric("eap", "A11.1", passes=above(0.5), everywhere=True, also_tests=("mlps", "edges"))
+def measure(experiment: Experiment, gradient_at: GradientAt = None) -> Measurement:
+    found = Attributions(experiment, gradient_at)
     signed = found.means[0]
     area = abs(signed).map(lambda sizes: auroc(sizes, found.claimed, found.weights)).mirrored()
     return Measurement(

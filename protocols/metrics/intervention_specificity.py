@@ -11,25 +11,30 @@ Does not establish: that the heads serve no other task; related tasks may well s
 Source: Rubin 1974; Woodward 2010.
 """
 
+from typing import Annotated
+
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, Null, Table, above, across, main, metric
+from circuit_assay import Experiment, Measurement, Null, Option, Table, above, across, main, metric
 from circuit_assay.common.methods.controls import control_experiments
 
 LEAST_EFFECT = 0.1
+CONTROLS = Option(
+    "Control tasks or prompt files. [default: the built-in tasks that share no mechanism with this one]", kind="prompts"
+)
 
 
-@metric("intervention_specificity", "A03.2", passes=above(0.7), null=Null(prompts=24), options=("controls",))
-def measure(experiment: Experiment) -> Measurement:
+@metric("intervention_specificity", "A03.2", passes=above(0.7), null=Null(prompts=24))
+def measure(experiment: Experiment, controls: Annotated[tuple[str, ...], CONTROLS] = ()) -> Measurement:
     target = experiment.noising(experiment.sites())
-    others = control_experiments(experiment)
-    controls = {name: control.noising(control.sites()) for name, control in others.items()}
-    elsewhere = across(np.mean, map(abs, controls.values()))
+    others = control_experiments(experiment, controls)
+    effects = {name: control.noising(control.sites()) for name, control in others.items()}
+    elsewhere = across(np.mean, map(abs, effects.values()))
     return Measurement(
         target.map(lambda own, other: np.where(own < LEAST_EFFECT, 0, own / (own + other)), elsewhere).within(0, 1),
         {"target_effect": target, "control_effect": elsewhere},
-        tables=[Table("control", effect=controls)],
-        reading=lambda: f"The ablation costs {target:z.0%} here and {elsewhere:z.0%} in {', '.join(controls)}.",
+        tables=[Table("control", effect=effects)],
+        reading=lambda: f"The ablation costs {target:z.0%} here and {elsewhere:z.0%} in {', '.join(effects)}.",
         warnings=[f"Control {name}: {caveat}" for name, other in others.items() for caveat in other.prompts.caveats],
     )
 

@@ -12,9 +12,9 @@ that need each other when denoised singly.
 Source: Meng et al. 2022; Wang et al. 2022; Nanda 2023 for attribution.
 """
 
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Site, Table, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Option, Site, Table, main, metric
 from circuit_assay.common.experiment.measurement import Grid
 from circuit_assay.common.methods import maps
 from circuit_assay.common.prompts.pairs import Score
@@ -22,6 +22,10 @@ from circuit_assay.common.units.graph import Kind, head, mlp, stream
 
 KINDS = {"resid": Kind.EMBED, "attn": Kind.HEAD, "mlp": Kind.MLP, "heads": Kind.HEAD}
 MISLEADING = 0.1  # of the gap
+
+Sites = Literal["resid", "attn", "mlp", "heads"]
+SITES = Option("What is patched: the stream, attention or the MLP by layer and position, or each head.")
+METHOD = Option("attribution estimates every cell from one gradient, and patches the strongest exactly.")
 
 
 class Cell(NamedTuple):
@@ -35,23 +39,23 @@ class Cell(NamedTuple):
         return f"L{self.layer} at {self.at}" if self.at else str(head(self.layer, self.column))
 
 
-def _sites(experiment: Experiment, cell: Cell) -> list[Site]:
+def _sites(experiment: Experiment, cell: Cell, sites: Sites) -> list[Site]:
     nodes = {
         "resid": [stream(cell.layer)],
         "attn": [head(cell.layer, index) for index in range(experiment.graph.n_heads)],
         "mlp": [mlp(cell.layer)],
         "heads": [head(cell.layer, cell.column)],
     }
-    return [Site(node, cell.at) for node in nodes[experiment.settings.sites]]
+    return [Site(node, cell.at) for node in nodes[sites]]
 
 
-def _attributed(experiment: Experiment, cells: list[Cell], direction: str) -> dict[Cell, Estimate]:
+def _attributed(experiment: Experiment, cells: list[Cell], sites: Sites, direction: str) -> dict[Cell, Estimate]:
     from circuit_assay.common.engine.gradients import cell_attributions
 
     if direction == "noise" and experiment.engine.score == Score.KL:
         raise NotApplicable("KL is at its best in the clean run, where its gradient is 0. Use --direction denoise.")
     labels, blends = tuple(dict.fromkeys(cell.at for cell in cells)), (float(direction == "noise"),)
-    found = experiment.selection.read(cell_attributions, KINDS[experiment.settings.sites], labels, blends)
+    found = experiment.selection.read(cell_attributions, KINDS[sites], labels, blends)
     means = found.map(lambda values: values.sum(3 if labels[0] else 2)).mean()
     return {cell: means[cell.layer][cell.column] / experiment.gap for cell in cells}
 
@@ -61,23 +65,25 @@ def _attributed(experiment: Experiment, cells: list[Cell], direction: str) -> di
     "M1",
     headline="largest_effect",
     null=None,
-    options=("sites", "direction", "method"),
-    methods=("exact", "attribution"),
     circuit="unused",
 )
-def measure(experiment: Experiment) -> Measurement:
-    settings, graph = experiment.settings, experiment.graph
-    direction, by_head = settings.direction or "denoise", settings.sites == "heads"
-    if settings.sites == "mlp" and not experiment.model.has_mlps:
+def measure(
+    experiment: Experiment,
+    sites: Annotated[Sites, SITES] = "resid",
+    direction: maps.Direction = None,
+    method: Annotated[Literal["exact", "attribution"], METHOD] = "exact",
+) -> Measurement:
+    graph, direction, by_head = experiment.graph, direction or "denoise", sites == "heads"
+    if sites == "mlp" and not experiment.model.has_mlps:
         raise NotApplicable(f"The MLPs of {experiment.model.name} cannot be patched. Choose other --sites.")
     float(experiment.gap / experiment.gap)  # before the long work
     labels = [] if by_head else maps.positions_of(experiment)
     columns: list[str | None] = [None] * graph.n_heads if by_head else [*labels]
     table = [[Cell(layer, *column) for column in enumerate(columns)] for layer in range(graph.n_layers)]
     cells = [cell for row in table for cell in row]
-    estimates = _attributed(experiment, cells, direction) if settings.method == "attribution" else {}
+    estimates = _attributed(experiment, cells, sites, direction) if method == "attribution" else {}
     chosen = maps.strongest(estimates) or cells
-    exact = {cell: maps.patched(experiment, _sites(experiment, cell), direction) for cell in chosen}
+    exact = {cell: maps.patched(experiment, _sites(experiment, cell, sites), direction) for cell in chosen}
     top, values = maps.strongest(exact), estimates | exact
     details = {"attribution": {cell: estimates[cell] for cell in top}} if estimates else {}
     warnings = [] if by_head else maps.left_out(experiment, labels)
@@ -86,7 +92,7 @@ def measure(experiment: Experiment) -> Measurement:
     names = {"resid": "residual stream before the layer", "attn": "attention", "mlp": "MLP", "heads": "heads"}
     return Measurement(
         next(iter(top.values())),
-        {"sites": settings.sites, "direction": direction, "gap": experiment.gap},
+        {"sites": sites, "direction": direction, "gap": experiment.gap},
         lambda: (
             f"The strongest cells are {maps.named_strongest(top)}."
             + f" The map is estimated by attribution, but for the {len(top)} cells below." * bool(estimates)
@@ -98,7 +104,7 @@ def measure(experiment: Experiment) -> Measurement:
             range(graph.n_layers),
             range(graph.n_heads) if by_head else labels,
             [[values[cell] for cell in row] for row in table],
-            f"{maps.meaning(direction)}: {names[settings.sites]}",
+            f"{maps.meaning(direction)}: {names[sites]}",
             {"tokens": maps.tokens_at(experiment, labels), "confirmed": [list(c[:2]) for c in top if estimates]},
         ),
     )

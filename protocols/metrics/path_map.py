@@ -11,16 +11,25 @@ Does not establish: a head's effect on them by way of an MLP or another head. Ma
 Source: Wang et al. 2022; Goldowsky-Dill et al. 2023.
 """
 
-from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Site, Table, main, metric
+from typing import Annotated
+
+from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Option, Site, Table, main, metric
 from circuit_assay.common.circuits.receivers import inlets_named
 from circuit_assay.common.experiment.measurement import Grid
 from circuit_assay.common.methods import maps
 from circuit_assay.common.units.graph import Edge, Kind, Node, head
 
+INTO = Option(
+    "The receivers: heads or one input of theirs (L9H9.q), MLPs, roles or logits. [default: logits]",
+    fits=lambda names, experiment: inlets_named(names, experiment.circuit, experiment.graph),
+)
 
-@metric("path_map", "M3", headline="largest_effect", null=None, options=("into", "direction"), circuit="optional")
-def measure(experiment: Experiment) -> Measurement:
-    graph, direction, into = experiment.graph, experiment.settings.direction or "noise", experiment.settings.into
+
+@metric("path_map", "M3", headline="largest_effect", null=None, circuit="optional")
+def measure(
+    experiment: Experiment, into: Annotated[tuple[str, ...], INTO] = (), direction: maps.Direction = None
+) -> Measurement:
+    graph, direction = experiment.graph, direction or "noise"
     experiment.model.require_edges()
     inlets = inlets_named(into, experiment.circuit, graph)
 
