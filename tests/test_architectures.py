@@ -92,7 +92,7 @@ def test_the_neurons_of_experts_are_refused(tiny_model, family):
 def test_a_mixer_beside_the_heads_keeps_running_and_results_say_so(both):
     subject, plain = both("falcon_h1")
     assert_effects_match(subject, [Neuron(0, 5)], [plain.noised(plain.neuron(0, 5))])
-    assert ["recurrent" in caveat for caveat in subject.caveats] == [True]
+    assert ["recurrent" in caveat.text for caveat in subject.caveats] == [True]
     assert not both("mixtral")[0].caveats
 
 

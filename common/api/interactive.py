@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
+from ..caveat import Caveat
 from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError
 from ..evaluation.claims import choose_claim
@@ -41,7 +42,7 @@ class InteractiveExperiment(Experiment):
 
     _inputs: Inputs
     _reporter: TerminalReporter
-    _circuit_caveats: tuple[str, ...]  # those that go when the circuit does
+    _circuit_caveats: tuple[Caveat, ...]  # those that go when the circuit does
     _load_seconds: float
     _with_all_prompts: "Mapping[Prompts, Engine]"  # for prompts that lack the circuit's own, the engine that has them
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
+from ..caveat import Caveat
 from ..errors import InputError
 from ..units.graph import Edge, Graph, Node, head
 from ..units.sites import Member, Site, Unit
@@ -162,8 +163,8 @@ class Level(ABC):
             )
         return {part: warning for part, warning in warnings.items() if part not in self.tests}
 
-    def caveats(self, circuit: Circuit, graph: Graph) -> list[str]:
-        """What may make the claim another at this level than its author meant."""
+    def caveats(self, circuit: Circuit, graph: Graph) -> list[Caveat]:
+        """List what may make the claim another at this level than its author meant."""
         return []
 
 

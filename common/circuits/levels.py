@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
+from ..caveat import Caveat
 from ..errors import NotApplicable
 from ..units.graph import EMBED, EVERY_EDGE, LOGITS, Edge, Graph, Kind, Node
 from ..units.latents import Feature
@@ -113,15 +114,17 @@ class EdgeLevel(Level):
                 leading.add(sender)
         return [edge for edge in edges if edge.sender in reached and edge.receiver in leading]
 
-    def caveats(self, circuit: Circuit, graph: Graph) -> list[str]:
+    def caveats(self, circuit: Circuit, graph: Graph) -> list[Caveat]:
         claimed, found = self.claimed(circuit, graph), []
         if not set(claimed).intersection(self.connected([*claimed, *self.free(circuit, graph)])):
-            found.append(
+            text = (
                 "No path of claimed edges leads from the embedding to the logits, so alone they can keep nothing. "
                 "Claim the edges that feed them, list those under `free:`, or use --level nodes or --level heads."
             )
+            found.append(Caveat("disconnected", text))
         if loose := sorted(set(circuit.nodes) - nodes_of(circuit.claimed_edges(graph))):
-            found.append(f"The claim's nodes {' '.join(map(str, loose))} were not tested: they have no claimed edge.")
+            text = f"The claim's nodes {' '.join(map(str, loose))} were not tested: they have no claimed edge."
+            found.append(Caveat("untested_parts", text))
         return found
 
 

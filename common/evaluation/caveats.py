@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ..caveat import Caveat, coded
 from ..errors import NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.found_on import was_found_on_these_prompts
@@ -25,9 +26,9 @@ def accuracy_of(experiment: Experiment) -> float | None:
         return None
 
 
-def about_prompts(experiment: Experiment, accuracy: float | None) -> Iterator[str]:
+def about_prompts(experiment: Experiment, accuracy: float | None) -> Iterator[Caveat]:
     if reversed_gap := _reversed_gap(experiment):
-        yield reversed_gap
+        yield Caveat("reversed_gap", reversed_gap)
     elif accuracy is not None and accuracy < LEAST_ACCURACY:
         gap = experiment.contrasted.gap
         meaning = (
@@ -35,9 +36,10 @@ def about_prompts(experiment: Experiment, accuracy: float | None) -> Iterator[st
             if gap.differs_from_zero and gap.point > 0
             else ": it does not do this task."
         )
-        yield f"The model prefers the right answer on only {accuracy:.0%} of the {experiment.prompts.called}{meaning}"
+        text = f"The model prefers the right answer on only {accuracy:.0%} of the {experiment.prompts.called}{meaning}"
+        yield Caveat("low_accuracy", text)
     yield from experiment.caveats
-    yield from _carried_by_few(experiment)
+    yield from coded("outlying_prompts", _carried_by_few(experiment))
 
 
 def why_no_pass(experiment: Experiment, n_distinct: int) -> str | None:
@@ -62,11 +64,12 @@ def _reversed_gap(experiment: Experiment) -> str | None:
     return None
 
 
-def about_few(n_distinct: int) -> Iterator[str]:
+def about_few(n_distinct: int) -> Iterator[Caveat]:
     if n_distinct < LEAST_PROMPTS:
-        yield (
+        yield Caveat(
+            "few_prompts",
             f"With only {n_distinct} distinct prompt{'s' * (n_distinct != 1)} the interval cannot be trusted, and "
-            f"nothing passes. Use at least {LEAST_PROMPTS}."
+            f"nothing passes. Use at least {LEAST_PROMPTS}.",
         )
 
 

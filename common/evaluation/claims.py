@@ -1,5 +1,6 @@
 """Which circuit an experiment tests."""
 
+from ..caveat import coded
 from ..circuits.circuit import LATENT_LEVELS, NO_CIRCUIT, Circuit
 from ..circuits.files import published, published_names
 from ..experiment.experiment import Experiment
@@ -23,7 +24,7 @@ def choose_claim(experiment: Experiment, circuit: Circuit | None) -> tuple[Circu
         )
     if circuit is None:
         return discover_apart(experiment)
-    for caveat in circuit.caveats:
+    for caveat in coded("circuit_file", circuit.caveats):
         experiment = with_caveat(experiment, caveat)
     return at_positions_asked(circuit, experiment.settings), apart_from(experiment, circuit)
 

@@ -1,9 +1,10 @@
 """The one evaluator: from a metric and an experiment to a result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from ..caveat import Caveat, coded
 from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError, NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
@@ -49,10 +50,10 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
     if (result := found.result).outcome != "error":
         result.accuracy = caveats.accuracy_of(experiment)
         result.dictionaries = dictionaries_in(experiment) if circuit.roles else None
-        result.warnings[:0] = [
-            *caveats.about_prompts(experiment, result.accuracy),
-            *(warning for part, warning in experiment.level.untested(circuit).items() if part not in metric.also_tests),
-        ]
+        untested = (text for part, text in experiment.level.untested(circuit).items() if part not in metric.also_tests)
+        result.warn(
+            [*caveats.about_prompts(experiment, result.accuracy), *coded("untested_parts", untested)], first=True
+        )
     return found
 
 
@@ -114,20 +115,23 @@ def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> E
     result.by_construction = measurement.by_construction
     result.no_pass = caveats.why_no_pass(experiment, result.n_distinct)
     result.no_pass = result.no_pass or (measurement.no_pass() if measurement.no_pass else None)
-    result.warnings = [
-        *caveats.about_few(result.n_distinct),
-        *(measurement.warnings() if callable(measurement.warnings) else measurement.warnings),
-        *quantities.cancellation_warnings(experiment.gap),
-    ]
+    result.warn(caveats.about_few(result.n_distinct))
+    own = measurement.warnings() if callable(measurement.warnings) else measurement.warnings
+    result.warn(Caveat("metric", warning) if isinstance(warning, str) else warning for warning in own)
+    result.warn(coded("cancellation", quantities.cancellation_warnings(experiment.gap)))
     if metric.null and experiment.settings.n_null != 0:
-        no_null = experiment.level.why_no_null(experiment.circuit, experiment.graph)
-        result.warnings += [f"{no_null} So the value has no control."] if no_null else _about_null(result.null)
+        result.warn(_about_null(result.null, experiment.level.why_no_null(experiment.circuit, experiment.graph)))
     return found
 
 
-def _about_null(null: NullSummary | None) -> list[str]:
-    if null is None:
-        return ["No random circuit could be scored, so the value has no control."]
-    lost = f"{len(null.unscored)} of {null.n} random circuits could not be scored, and count as doing as well."
-    doubt = shortfall(null.p_value, null.n, null.n_as_good)
-    return [lost] * bool(null.unscored) + [f"{doubt}, so this is weak evidence."] * bool(doubt)
+def _about_null(null: NullSummary | None, why_none: str | None) -> Iterator[Caveat]:
+    if why_none:
+        yield Caveat("no_control", f"{why_none} So the value has no control.")
+    elif null is None:
+        yield Caveat("no_control", "No random circuit could be scored, so the value has no control.")
+    else:
+        if null.unscored:
+            lost = f"{len(null.unscored)} of {null.n} random circuits could not be scored, and count as doing as well."
+            yield Caveat("weak_control", lost)
+        if doubt := shortfall(null.p_value, null.n, null.n_as_good):
+            yield Caveat("weak_control", f"{doubt}, so this is weak evidence.")

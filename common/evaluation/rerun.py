@@ -25,18 +25,16 @@ from .scripts import all_scripts, find_script
 
 
 class StoredConfig(BaseModel):
-    """What a report's `config` holds besides the flags. Older reports lack some of it."""
+    """What a report's `config` holds besides the flags."""
 
     model_config = ConfigDict(defer_build=True)
 
     script: str = ""
     quick: bool = False
     script_file: str | None = None
-    in_memory: list[str] | None = None
-    circuit: str | None = None
+    in_memory: list[str] = []
     circuits: dict[str, dict[str, Any]] = {}
     scores: dict[str, dict[str, float]] = {}
-    level: str = "heads"  # before there were levels, every claim was tested as heads
     task_files: dict[str, Any] = {}
     prompt_rows: list[dict[str, Any]] | None = None
     prompts: str | None = None
@@ -55,13 +53,6 @@ class StoredConfig(BaseModel):
         return circuit | ({"scores": next(iter(self.scores.values()))} if self.scores else {})
 
     @property
-    def handed_in(self) -> list[str]:
-        if self.in_memory is not None:
-            return self.in_memory
-        # Results that were stored without the list show a dictionary by its default name.
-        return ["circuit"] * ((self.first_circuit or {}).get("name") == "own" and not self.circuit)
-
-    @property
     def digests(self) -> dict[str, str]:
         return self.files_sha256 | ({self.prompts: self.prompts_sha256} if self.prompts and self.prompts_sha256 else {})
 
@@ -71,9 +62,9 @@ def rerun(
 ) -> tuple[Report, list[str]]:
     """The new report, computed afresh, and a sentence for each input file that is no longer as it was."""
     config = StoredConfig.of(stored)
-    if "score" in config.handed_in:
+    if "score" in config.in_memory:
         raise InputError("The result's score was a Python function, which it does not hold. Repeat it from Python.")
-    if "model" in config.handed_in and "model" not in overrides:
+    if "model" in config.in_memory and "model" not in overrides:
         raise InputError("The result's model was given in memory. Save it with save_pretrained, and give --model.")
     settings, in_memory, changes = _with_stored_inputs(settings_to_repeat(stored, overrides, script), config)
 
@@ -92,7 +83,7 @@ def rerun(
 
 def settings_to_repeat(stored: Report, overrides: dict[str, Any], script: Script | None) -> Settings:
     scripts = [script] if script else audit_scripts()
-    settings = settings_of({"level": StoredConfig.of(stored).level} | stored.config, scripts)
+    settings = settings_of(stored.config, scripts)
     # A result may come from anyone, so it does not get to say where files are written.
     settings = replace(settings, no_cache=True, options=tuple(o for o in settings.options if not o.is_output))
     return replace(replace(settings, revision=None) if "model" in overrides else settings, **overrides)
@@ -103,7 +94,7 @@ def script_to_repeat(stored: Report, file: str | None) -> Script | None:
     config = StoredConfig.of(stored)
     if file:
         return find_script(file)
-    if config.script_file or "script" in config.handed_in:
+    if config.script_file or "script" in config.in_memory:
         own = config.script_file or "a Python function"
         raise InputError(
             f"The result is of a metric of its author's own ({own}). To run that code, give --script FILE."
@@ -126,9 +117,9 @@ def _with_stored_inputs(settings: Settings, config: StoredConfig) -> tuple[Setti
     if document := config.first_circuit:
         if settings.circuit and not settings.discovers and _circuit_now(settings) != claim_of(document):
             stand_ins.append(settings.circuit)
-        if settings.circuit in stand_ins or "circuit" in config.handed_in:
+        if settings.circuit in stand_ins or "circuit" in config.in_memory:
             circuit = from_document(config.with_all_scores(document), "The result's circuit", "own")
-            circuit = replace(circuit, model=None) if "model" in config.handed_in else circuit
+            circuit = replace(circuit, model=None) if "model" in config.in_memory else circuit
     changes = [f"{name} has changed or gone. The copy in the result was used." for name in stand_ins]
     now = sha256_of(config.digests)
     changes += [
@@ -142,7 +133,7 @@ def _with_stored_inputs(settings: Settings, config: StoredConfig) -> tuple[Setti
 
 
 def claim_of(circuit: dict[str, Any]) -> dict[str, Any]:
-    """Without what older results did not store of a circuit."""
+    """Leave out how the circuit was tested and ranked, which flags can change."""
     return {key: value for key, value in circuit.items() if key not in ("level", "positions", "scores")}
 
 

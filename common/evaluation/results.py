@@ -1,11 +1,13 @@
 """The result envelope: what --json prints and --out stores."""
 
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from ..caveat import Caveat
 from ..files.text import printable
+from .migrations import migrated
 
 SCHEMA_VERSION = 1
 
@@ -30,14 +32,6 @@ class NullSummary(_Strict):
     unscored: list[int] = []  # which of the n have no value; they count as doing as well
     subtracted: bool = False  # whether the result's value is what exceeds p95
     n_as_good: int
-
-    @model_validator(mode="before")
-    @classmethod
-    def _count_in_stored_result(cls, stored: Any) -> Any:
-        """Before the null was sequential, its p-value told how many did as well."""
-        with suppress(TypeError, KeyError, ValueError, OverflowError):  # the fields' own checks say what is wrong
-            return {"n_as_good": round(stored["p_value"] * (1 + stored["n"])) - 1} | stored
-        return stored
 
 
 class Placement(_Strict):
@@ -91,6 +85,7 @@ class MetricResult(_Strict):
     title: str
     reading: str | None = None
     warnings: list[str] = []
+    warning_codes: list[str] = []  # one for each warning, in the same order
     circuit: str | None = None
     positions: Literal["declared", "all", "last"] | None = None
     protocol: str | None = None
@@ -108,30 +103,16 @@ class MetricResult(_Strict):
     no_pass: str | None = None  # why it cannot pass, whatever its value
     by_construction: bool = False  # the value could be no other, so no threshold is applied
 
-    @model_validator(mode="after")
-    def _level_of_stored_result(self) -> Self:
-        """Before there were levels, every claim was tested as heads."""
-        if self.circuit and not self.level:
-            self.level = "heads"
-        return self
+    def warn(self, caveats: Iterable[Caveat], first: bool = False) -> None:
+        """Add warnings after the others, or before them. Copies of the result keep their own."""
+        at, added = 0 if first else len(self.warnings), list(caveats)
+        self.warnings = [*self.warnings[:at], *(caveat.text for caveat in added), *self.warnings[at:]]
+        self.warning_codes = [*self.warning_codes[:at], *(caveat.code for caveat in added), *self.warning_codes[at:]]
 
     @model_validator(mode="after")
-    def _lay_out_stored_result(self) -> Self:
-        """Results that were stored without a layout told it by the spelling of their keys."""
-        if self.quantities and not self.layout:
-            self.layout, companions = {}, set[str | None]()
-            for key, quantity in self.quantities.items():
-                if key not in companions:
-                    label, _, per = key.rpartition("_per_") if isinstance(quantity, dict) else (key, "", None)
-                    mean_abs, flip_rate = (
-                        k if k in self.quantities else None for k in (f"mean_abs_{key}", f"flip_rate_{key}")
-                    )
-                    self.layout[key] = Placement(
-                        label=label or "value", per=per, mean_abs=mean_abs, flip_rate=flip_rate
-                    )
-                    companions |= {mean_abs, flip_rate}
-            if self.null:
-                self.null.subtracted = f"raw_{self.headline}" in self.quantities
+    def _check_references(self) -> Self:
+        if len(self.warning_codes) != len(self.warnings):
+            raise ValueError("there is not one code for each warning")
         if not self.layout.keys() <= self.quantities.keys():
             raise ValueError("the layout names a quantity that is missing")
         return self
@@ -184,6 +165,11 @@ class Report(_Strict):
     config: dict[str, Any]
     results: list[MetricResult]
     protocols: list[ProtocolResult] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        return migrated(stored)
 
     def for_people(self) -> "Report":
         """Names come from users' files, and may hold control characters."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..caveat import Caveat
 from .joint import Further, JointNull, joint_null
 from .metric import Metric, Protocol, Threshold
 from .null import shortfall
@@ -10,7 +11,7 @@ from .results import MetricResult, NullSummary, ProtocolResult, Verdict
 
 def judged(result: MetricResult, threshold: Threshold | None, protocol: str | None = None) -> MetricResult:
     """Hold the value to the threshold. Random circuits have their say in `judged_alone`, or in the verdict."""
-    result = result.model_copy(update={"protocol": protocol, "warnings": list(result.warnings)})
+    result = result.model_copy(update={"protocol": protocol})
     if threshold is None or result.by_construction:
         return result
     result.threshold, result.comparison = threshold.value, threshold.comparison
@@ -19,7 +20,8 @@ def judged(result: MetricResult, threshold: Threshold | None, protocol: str | No
         if result.outcome == "pass" and result.no_pass:
             result.outcome, result.reason = "report", f"The threshold is met, but {result.no_pass}."
         if straddles(result):
-            result.warnings.append("The interval straddles the threshold, so other prompts may give the other outcome.")
+            text = "The interval straddles the threshold, so other prompts may give the other outcome."
+            result.warn([Caveat("straddles_threshold", text)])
     return result
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from ..caveat import Caveat
 from ..circuits.circuit import NO_CIRCUIT, OUTPUT, Circuit, Pathway, Role
 from ..circuits.level import Level
 from ..circuits.levels import HEADS
@@ -51,7 +52,7 @@ class Experiment:
     only_rows: Rows | None = None  # None is all the engine's prompts
     max_prompts: int | None = None  # also of the other prompts that a metric turns to, such as held-out ones
     partner: Partner | None = None
-    caveats: tuple[str, ...] = ()  # of the model, the prompts and the circuit
+    caveats: tuple[Caveat, ...] = ()  # of the model, the prompts and the circuit
 
     def __repr__(self) -> str:
         return f"<Experiment: {self.model.name}, {len(self.rows)} {self.prompts.called}, circuit {self.circuit.name}>"

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..caveat import Caveat
 from ..circuits.circuit import Circuit
 from ..prompts.pairs import Example
 from .encoders import chat_of
@@ -53,13 +54,13 @@ def apart_from(experiment: Experiment, circuit: Circuit) -> Experiment:
     if len(left) == len(examples):
         return experiment
     if not left:
-        return with_caveat(
-            experiment,
+        text = (
             f"The circuit {circuit.name} was found on all {len(examples)} of these prompts, so its values are too good "
-            "and nothing passes. Test it on others.",
+            "and nothing passes. Test it on others."
         )
-    return with_caveat(
-        on_examples(experiment, left),
+        return with_caveat(experiment, Caveat("found_on_these_prompts", text))
+    text = (
         f"The circuit {circuit.name} was found on {len(examples) - len(left)} of the {len(examples)} prompts. They are "
-        f"left out, and it is tested on the other {len(left)}.",
+        f"left out, and it is tested on the other {len(left)}."
     )
+    return with_caveat(on_examples(experiment, left), Caveat("prompts_left_out", text))

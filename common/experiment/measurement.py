@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..caveat import Caveat
 from ..stats.estimates import Estimate
 
 Column = Mapping[Any, Any] | Callable[[], Mapping[Any, Any]]  # for each row an estimate or a plain value
@@ -50,7 +51,7 @@ class Measurement:
     reading: Callable[[], str] | None = None  # says in a sentence what the value means
     n_items: int | None = None  # if it is measured on other items than the experiment's prompts
     n_distinct: int | None = None  # of those items, if they do not come from the experiment's prompts
-    warnings: Sequence[str] | Callable[[], Sequence[str]] = ()
+    warnings: Sequence[str | Caveat] | Callable[[], Sequence[str | Caveat]] = ()
     tables: Sequence[Table] = ()
     no_value: str | None = None  # why the value is NaN, where the details are worth having all the same
     grid: Grid | None = None

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
+from ..caveat import Caveat, coded
 from ..circuits.circuit import Circuit
 from ..circuits.latent_levels import LatentLevel
 from ..circuits.level import Level
@@ -54,9 +55,9 @@ def partner_beside(engine: "Engine", spec: PromptSpec, settings: Settings) -> Pa
     return Partner(spec.name, cache(lambda: set_up_beside(engine, spec, settings)))
 
 
-def with_caveat(experiment: Experiment, caveat: str) -> Experiment:
-    """It is shown at once, and again with every result."""
-    experiment.reporter.notice(caveat)
+def with_caveat(experiment: Experiment, caveat: Caveat) -> Experiment:
+    """Show the caveat at once, and again with every result."""
+    experiment.reporter.notice(caveat.text)
     return replace(experiment, caveats=(*experiment.caveats, caveat))
 
 
@@ -70,14 +71,16 @@ def fitted(experiment: Experiment, circuit: Circuit) -> Experiment:
     circuit = circuit.wired(graph) if level is EDGES else circuit
     if not level.claimed(circuit, graph):
         raise InputError(f"The circuit {circuit.name} claims no {level.unit}. Add one, or choose another --level.")
-    for caveat in level.caveats(circuit, graph) + [_PROPOSED] * any(role.proposed for role in circuit.roles):
+    for caveat in level.caveats(circuit, graph) + [Caveat("proposed_roles", _PROPOSED)] * any(
+        role.proposed for role in circuit.roles
+    ):
         experiment = with_caveat(experiment, caveat)
     positions, missing = experiment.settings.positions, ", ".join(experiment.missing_labels(circuit.labels))
     if missing and positions == "declared":
         raise InputError(f"--positions declared: not every prompt has {missing}. Add columns position:LABEL.")
     if missing and positions is None:
-        caveat = f"Not every prompt has the position labels {missing}: patching at all positions."
-        experiment = with_caveat(experiment, caveat)
+        text = f"Not every prompt has the position labels {missing}: patching at all positions."
+        experiment = with_caveat(experiment, Caveat("missing_positions", text))
     return experiment.with_circuit(circuit.everywhere() if missing or positions == "all" else circuit)
 
 
@@ -86,7 +89,7 @@ def at_level(experiment: Experiment, level: Level, circuit: Circuit) -> Experime
         _check_level(level, experiment.model)
         return replace(experiment, level=level)
     experiment = with_bases(experiment, level, circuit)
-    for caveat in dictionary_caveats(experiment) if level.name == "features" else ():
+    for caveat in coded("dictionary", dictionary_caveats(experiment)) if level.name == "features" else ():
         experiment = experiment if caveat in experiment.caveats else with_caveat(experiment, caveat)
     return experiment
 
@@ -133,5 +136,5 @@ def _prompts(
 
 def _experiment(engine: "Engine", spec: PromptSpec, sampler: Sampler | None, settings: Settings) -> Experiment:
     prompts = engine.prompts
-    caveats = *model_caveats(engine.model, prompts.encoder), *prompts.caveats
+    caveats = *coded("model", model_caveats(engine.model, prompts.encoder)), *coded("prompts", prompts.caveats)
     return Experiment(engine, settings, task=spec.task, sampler=sampler, caveats=caveats)

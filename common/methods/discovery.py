@@ -13,6 +13,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from ..caveat import Caveat
 from ..circuits.circuit import LATENT_LEVELS, NO_CIRCUIT, Circuit
 from ..circuits.levels import HEADS, LEVELS
 from ..circuits.schema import to_document
@@ -99,8 +100,8 @@ def split_for_discovery(experiment: Experiment, count: int = _PROMPTS) -> tuple[
     order = np.random.default_rng(experiment.settings.seed).permutation(len(distinct))
     seen = {distinct[index] for index in order[: min(_PROMPTS, len(distinct) // 2)]}
     used, left = ([e for e in examples if (digest_of[e.clean.tokens] in seen) == side] for side in (True, False))
-    caveat = f"Discovery takes {len(used)} of the prompts, and the circuit is tested on the other {len(left)}."
-    return on_examples(experiment, used), with_caveat(on_examples(experiment, left), caveat)
+    text = f"Discovery takes {len(used)} of the prompts, and the circuit is tested on the other {len(left)}."
+    return on_examples(experiment, used), with_caveat(on_examples(experiment, left), Caveat("prompts_left_out", text))
 
 
 def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 
+from ..caveat import coded
 from ..evaluation.caveats import about_few
 from ..evaluation.evaluate import Evaluation, attempted, filled
 from ..evaluation.provenance import provenance
@@ -45,8 +46,8 @@ def run_study(settings: Settings, reporter: Reporter, context_file: Path | None,
             n_prompts=len(drawn),
             headline="flip_rate",
             title=title,
-            warnings=[*model.caveats, *about_few(len(set(drawn)))],
         )
+        blank.warn([*coded("model", model.caveats), *about_few(len(set(drawn)))])
         results.append(attempted(blank, partial(_measured, part, drawn, model.predict, settings.seed), reporter).result)
     return Report(
         provenance=provenance(model.revision, model.backend, model.device, loaded - started, perf_counter() - loaded),

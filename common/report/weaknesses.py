@@ -2,23 +2,17 @@
 
 from collections.abc import Iterator
 
+from ..caveat import Code
 from ..evaluation.null import shortfall
 from ..evaluation.results import MetricResult
 from ..evaluation.verdicts import straddles
 from .groups import ResultGroup
 from .numbers import value_of
 
-# Stored results have warnings as text alone.
-_GRAVE = (
-    "prefers the right answer on only",
-    "below their twins",
-    "was found on all",
-    "distinct prompt",
-    "carry the mean",
-    "were not tested",
-    "No path of claimed",
-    "The dictionary ",
-)
+_GRAVE: set[Code] = {
+    *("low_accuracy", "reversed_gap", "found_on_these_prompts", "few_prompts", "outlying_prompts"),
+    *("untested_parts", "disconnected", "dictionary"),
+}
 
 
 def weaknesses(group: ResultGroup) -> list[str]:
@@ -27,7 +21,7 @@ def weaknesses(group: ResultGroup) -> list[str]:
         (r.protocol in ("ex03", "hypothesis_tests"), rank, text) for r in group.results for rank, text in _of(r)
     )
     doubts = [
-        warning for result in group.results for warning in result.warnings if any(map(warning.__contains__, _GRAVE))
+        text for r in group.results for code, text in zip(r.warning_codes, r.warnings, strict=True) if code in _GRAVE
     ]
     found += [(False, 1, f"{p.title} ({p.protocol.upper()}): {p.reason}") for p in group.protocols if p.reason]
     heads = group.find("head_map")

@@ -16,6 +16,7 @@ from typing import Annotated
 import numpy as np
 
 from circuit_assay import Experiment, Measurement, NotApplicable, Option, main, metric
+from circuit_assay.common.caveat import coded
 from circuit_assay.common.circuits.files import named_circuit
 from circuit_assay.common.circuits.levels import level_for
 from circuit_assay.common.evaluation.claims import choose_claim
@@ -49,6 +50,7 @@ def measure(experiment: Experiment, against: Annotated[str | None, AGAINST] = No
     runs = [one.alone(one.sites()) for one in (experiment, other)]
     difference = (runs[0] - runs[1]).share_of(experiment.universe_effect())
     kept = list(map(experiment.faithfulness, runs))
+    caveats = *other.caveats[len(own_caveats) :], *coded("untested_parts", level.untested(circuit).values())
     return Measurement(
         difference,
         {
@@ -65,10 +67,7 @@ def measure(experiment: Experiment, against: Annotated[str | None, AGAINST] = No
             f"{kept[1]:z.0%} with {len(second):,}. They share {shared:,}, where chance gives {by_chance.mean():.1f}."
         ),
         n_items=len(experiment.rows),
-        warnings=[
-            f"{circuit.name}: {caveat}"
-            for caveat in (*other.caveats[len(own_caveats) :], *level.untested(circuit).values())
-        ],
+        warnings=[caveat._replace(text=f"{circuit.name}: {caveat.text}") for caveat in caveats],
     )
 
 
