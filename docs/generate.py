@@ -67,7 +67,12 @@ def index_page() -> Iterator[str]:
     yield table(
         ["name", "what it is for", "its metrics and their thresholds", "own flags"],
         (
-            [link(module, protocol), purpose(protocol), members_of(protocol), flags(protocol)]
+            [
+                link(module, protocol),
+                purpose(protocol),
+                members_of(protocol),
+                flags(*(row[0] for row in protocol.table)),
+            ]
             for module, protocol in protocols.items()
         ),
     )
@@ -103,8 +108,9 @@ def purpose(script: Any) -> str:
     return f"**{script.about.title}.** Establishes: {script.about.paragraph('Establishes')}"
 
 
-def flags(script: Any) -> str:
-    return ", ".join(f"`--{name.replace('_', '-')}`" for name in script.options)
+def flags(*scripts: Any) -> str:
+    names = dict.fromkeys(name for script in scripts for name in script.options)
+    return ", ".join(f"`--{name.replace('_', '-')}`" for name in names)
 
 
 def members_of(protocol: Any) -> str:
