@@ -13,7 +13,7 @@ class ModelNotLoaded(InputError):
 
 
 class NotApplicable(Exception):
-    """The metric has no meaning here. The message says why, and what to add."""
+    """A metric raises this when its number would mean nothing. The message says why, and what to add."""
 
 
 class NonFinite(ArithmeticError):

@@ -39,7 +39,7 @@ class Swap:
 
 
 class Fill(Enum):
-    """Donors that are no run."""
+    """Values to patch in that come from no single run: `Fill.MEAN` ablates to the mean, and `Fill.ZERO` to zero."""
 
     MEAN = "mean"  # per position, over the corrupted prompts of the same template and length
     OVERALL = "overall"  # the mean over all their tokens but the first. That token and position embeddings stay

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import circuit_assay
+from circuit_assay.common.evaluation.keywords import options_of
 from circuit_assay.common.evaluation.scripts import all_scripts
 
 NOTICE = "<!-- docs/generate.py writes this page from the code. Change the code, and run that script again. -->"
@@ -71,7 +72,7 @@ def index_page() -> Iterator[str]:
                 link(module, protocol),
                 purpose(protocol),
                 members_of(protocol),
-                flags(*(row[0] for row in protocol.table)),
+                flags(protocol),
             ]
             for module, protocol in protocols.items()
         ),
@@ -108,9 +109,8 @@ def purpose(script: Any) -> str:
     return f"**{script.about.title}.** Establishes: {script.about.paragraph('Establishes')}"
 
 
-def flags(*scripts: Any) -> str:
-    names = dict.fromkeys(name for script in scripts for name in script.options)
-    return ", ".join(f"`--{name.replace('_', '-')}`" for name in names)
+def flags(script: Any) -> str:
+    return ", ".join(f"`--{name.replace('_', '-')}`" for name in options_of(script))
 
 
 def members_of(protocol: Any) -> str:

@@ -69,9 +69,9 @@ class InteractiveExperiment(Experiment):
         )
 
     def with_circuit(self, circuit: Any) -> Self:
-        """The same model and prompts with another claim: heads, a circuit file's path or content, or a name.
+        """Return an experiment with another claim: heads, a circuit file's path or content, or a published name.
 
-        The prompts that it was found on are left out, and those of the last claim come back.
+        The prompts that the new circuit was found on are left out. Any that were left out for the old one come back.
         """
         claim = circuit_of(circuit).beside(self.circuit)
         blank = replace(

@@ -33,11 +33,12 @@ class Result:
 
     @property
     def name(self) -> str:
+        """The name of the metric or the protocol."""
         return self._protocol.protocol if self._protocol else self._report.results[0].metric
 
     @property
     def value(self) -> float | None:
-        """None for a protocol, and for a metric that is not applicable."""
+        """The metric's value. It is None for a protocol, and for a metric that is not applicable."""
         return self._metric.value if self._metric else None
 
     @property
@@ -47,7 +48,7 @@ class Result:
 
     @property
     def outcome(self) -> str:
-        """pass, fail, report or not_applicable for a metric; pass, fail or incomplete for a protocol."""
+        """A metric's outcome is pass, fail, report or not_applicable. A protocol's is pass, fail or incomplete."""
         return self._protocol.verdict if self._protocol else self._report.results[0].outcome
 
     @property
@@ -57,17 +58,18 @@ class Result:
 
     @property
     def p_value(self) -> float | None:
-        """Against random circuits."""
+        """The chance that a random circuit does as well as the claim. It is None if no random circuits were run."""
         against = self._protocol or self._report.results[0].null
         return against.p_value if against else None
 
     @property
     def warnings(self) -> list[str]:
+        """What to know before trusting the value. A protocol has the warnings of all its metrics."""
         return list(dict.fromkeys(warning for result in self._report.results for warning in result.warnings))
 
     @property
     def quantities(self) -> dict[str, Any]:
-        """A metric's details, as in the JSON. For a protocol, each metric's value."""
+        """A metric's details, as in the JSON. For a protocol, it holds each metric's value."""
         if self._metric:
             return copy.deepcopy(self._metric.quantities)
         return {result.metric: result.value for result in self._report.results}
@@ -98,11 +100,11 @@ class Result:
         return (result.metric for result in self._report.results)
 
     def to_dict(self) -> dict[str, Any]:
-        """What --json prints. Saved as JSON, it opens in `circuit-assay report` and `circuit-assay rerun`."""
+        """Return what --json prints. Saved as JSON, it opens in `circuit-assay report` and `circuit-assay rerun`."""
         return self._report.model_dump(mode="json")
 
     def to_frame(self, per: str | None = None) -> "DataFrame":
-        """Every number in a row of its own or, with `per`, one row for each "prompt", "head", "role" and so on."""
+        """Return a DataFrame with a row for each number or, with `per`, for each "prompt", "head" or "role"."""
         from ..report import frames
 
         if per == "prompt":
@@ -110,7 +112,7 @@ class Result:
         return frames.of_table(self._report, per) if per else frames.tidy(self._report)
 
     def plot(self) -> "Figure":
-        """The value against random circuits and the threshold, with the metric's details. Save it with `savefig`."""
+        """Return a matplotlib figure of the value against random circuits and the threshold, with the details."""
         from ..report.single import figure_of
 
         return figure_of(self._report)

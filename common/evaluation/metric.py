@@ -42,23 +42,23 @@ class Threshold:
 
 
 def above(value: float) -> Threshold:
-    """Passes values over this one."""
+    """Return a threshold that values over this one pass."""
     return Threshold(">", value)
 
 
 def at_least(value: float) -> Threshold:
-    """Passes this value and higher ones."""
+    """Return a threshold that this value and higher ones pass."""
     return Threshold(">=", value)
 
 
 def below(value: float) -> Threshold:
-    """Passes values under this one. Lower is then better against random circuits, too."""
+    """Return a threshold that values under this one pass. Lower is then also better against random circuits."""
     return Threshold("<", value)
 
 
 @dataclass(frozen=True)
 class Null:
-    """How a metric is compared with random circuits."""
+    """How a metric is compared with random circuits. With `prompts`, they run on only so many of the prompts."""
 
     prompts: int | None = None  # a costly metric uses only so many, for its own circuit too
     # The value is what exceeds the null's 95th percentile. Then `prompts` suits only a metric in which no heads score

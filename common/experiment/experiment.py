@@ -41,7 +41,7 @@ class Partner(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Experiment:
-    """All that a metric sees: an engine on some prompts, a circuit and the settings."""
+    """A model, one task's prompts and a circuit. A metric is a function of an experiment."""
 
     engine: "Engine"
     settings: Settings
@@ -114,11 +114,12 @@ class Experiment:
 
     @property
     def universe(self) -> Sequence[Unit]:
+        """All of the model's units at the circuit's level, such as all its heads."""
         return self.level.universe(self.graph)
 
     @cached_property
     def units(self) -> Sequence[Unit]:
-        """Those that the circuit claims."""
+        """The units that the circuit claims: heads, nodes, edges, neurons or features, according to its level."""
         return self.level.claimed(self.circuit, self.graph)
 
     @cached_property
@@ -133,7 +134,7 @@ class Experiment:
         return [edge for edge in self.circuit.claimed_edges(self.graph) if edge not in free]
 
     def sites(self, *units: Unit | str) -> list[Site]:
-        """Where these units, or all of the circuit's, act. A unit that the circuit does not list acts everywhere."""
+        """Return the sites at which these units, or all of the circuit's, act. Any other unit acts at every token."""
         if not units:
             return self.level.sites(self.circuit, self.units)
         wanted = [unit for given in units for unit in as_units(given)]
@@ -152,6 +153,7 @@ class Experiment:
 
     @property
     def roles(self) -> tuple[Role, ...]:
+        """The circuit's roles, each with a `name` and `heads`. Without roles, the metric is not applicable."""
         if not self.circuit.has_roles:
             raise NotApplicable("The circuit has no roles. Give --circuit a file that groups its units into roles.")
         return self.circuit.roles
@@ -168,10 +170,12 @@ class Experiment:
 
     @property
     def clean(self) -> Run:
+        """The unpatched run on the prompts."""
         return Run(self.selection, Intervention(self.engine.clean))
 
     @property
     def twin(self) -> Run:
+        """The unpatched run on the corrupted prompts, which are called twins."""
         return Run(self.selection, Intervention(self.engine.twin))
 
     def noisy(self, deviations: float) -> Run:
@@ -179,7 +183,7 @@ class Experiment:
         return Run(self.selection, Intervention(derived.noisy(self.engine, deviations, self.settings.seed)))
 
     def alone(self, sites: Iterable[Site], donor: Donor | Run | None = None) -> Run:
-        """The clean run with the whole universe taking the twin's values, or the donor's, except at these sites."""
+        """Return the clean run in which all but these sites and the free units take the twin's or donor's values."""
         ablated, spared = self.level.all_but([*sites, *map(Site, self.free)], self.graph)
         return self.clean.patch(ablated, self._or_twin(donor)).patch(spared, Fill.KEEP)
 

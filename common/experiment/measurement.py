@@ -44,7 +44,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Measurement:
-    """A value with its details. Those that are functions are called only if they are needed, so never for the null."""
+    """A metric's value with its details. A detail that is given as a function is not computed for random circuits."""
 
     value: Estimate
     quantities: Mapping[str, Any] = field(default_factory=dict)  # estimates or plain values

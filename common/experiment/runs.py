@@ -94,7 +94,7 @@ class Run:
     intervention: Intervention
 
     def patch(self, sites: Iterable[Site], donor: "Donor | Run") -> "Run":
-        """The same run with these sites' values taken from an unpatched run, the mean or zero."""
+        """Return this run with the values at these sites taken from an unpatched run, `Fill.MEAN` or `Fill.ZERO`."""
         if isinstance(donor, Run):
             if donor.intervention.patches or donor.selection.engine.examples is not self.selection.engine.examples:
                 raise ValueError("A donor must be an unpatched run on the same prompts, such as experiment.twin.")
@@ -114,6 +114,7 @@ class Run:
 
     @property
     def score(self) -> Sample:
+        """The run's score on each prompt. It has arithmetic and comparisons, and `.mean()` gives an estimate."""
         return self.selection.score(self.intervention)
 
     def __sub__(self, other: "Run") -> Effect:
