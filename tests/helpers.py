@@ -85,6 +85,11 @@ def verdict_of(name, subject):
     return verdict(protocol, results, subject.settings.n_null, further)
 
 
+def as_given(subject, values):
+    """An experiment takes the user's rows in a seeded order. This puts its values back in the user's."""
+    return [values[row] for row in sorted(subject.rows, key=subject.prompts.number)]
+
+
 def near(expected):
     return pytest.approx(expected, abs=1e-4)
 

@@ -70,9 +70,12 @@ def test_meeting_the_thresholds_is_no_pass_where_random_circuits_do_as_well(plan
 def test_the_ladder_names_its_rung(plant):
     def reached(circuit):
         found = verdict_of("a01", experiment(plant(planted.chain), both_ways(48), circuit))
-        return found.verdict, found.conclusion.split()[-1]
+        return found.verdict, found.conclusion.partition("of 3: ")[2]
 
-    assert reached(chain_claim(variable="cue")) == ("pass", "counterfactual.")
+    assert reached(chain_claim(variable="cue")) == (
+        "pass",
+        "counterfactual. These variables hold: cue in a, cue in b, cue in c.",
+    )
     assert reached(chain_claim(variable="word")) == ("fail", "intervention.")
     assert reached("L0H0,L1H0") == ("incomplete", "intervention.")
     assert reached(chain_claim(1, variable="cue")) == ("fail", "association.")

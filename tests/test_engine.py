@@ -21,7 +21,7 @@ from circuit_assay.common.prompts.pairs import Pair
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.units.graph import Edge, head, mlp
-from helpers import MIXED, experiment, random_runs, scores
+from helpers import MIXED, as_given, experiment, random_runs, scores
 
 
 def log_probability(model, prompt, answer):
@@ -118,16 +118,17 @@ def test_mean_ablation_matches_a_plain_torch_hook(backend, tiny_model, tiny_fold
     plain, seen, expected = AutoModelForCausalLM.from_pretrained(tiny_folder("gpt2")), [], []
     projection = plain.transformer.h[1].attn.c_proj
     with projection.register_forward_pre_hook(lambda _, args: seen.append(args[0][0, :, 16:24])):
-        for example in subject.examples:
+        for example in subject.prompts.as_given:
             plain(torch.tensor([example.twin.tokens]))
-    for example, mean in zip(subject.examples, [sum(seen[:3]) / 3] * 3 + [seen[3]], strict=True):
+    for example, mean in zip(subject.prompts.as_given, [sum(seen[:3]) / 3] * 3 + [seen[3]], strict=True):
 
         def ablate(_, args, mean=mean):
             args[0][0, : len(mean), 16:24] = mean
 
         with projection.register_forward_pre_hook(ablate):
             expected.append(plain_score(plain, example))
-    assert subject.clean.patch(subject.sites(), Fill.MEAN).score.values == pytest.approx(expected, abs=2e-4)
+    found = subject.clean.patch(subject.sites(), Fill.MEAN).score.values
+    assert as_given(subject, found) == pytest.approx(expected, abs=2e-4)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "neox", "llama"])

@@ -77,7 +77,7 @@ def test_any_model_that_reads_one_side_has_that_part_as_its_total(part, seed, re
 def test_own_items_in_any_spelling(tmp_path):
     (tmp_path / "c.csv").write_text("Context;Monotonicity\nsome {x} ran;Upward\n\nno {X} ran;down\n")
     (tmp_path / "w.jsonl").write_text(json.dumps({"premise": "dogs", "hypothesis": "animals", "relation": "⊑"}))
-    assert read_contexts(tmp_path / "c.csv") == [Context("some {x} ran", "up"), Context("no {x} ran", "down")]
+    assert read_contexts(tmp_path / "c.csv") == [Context("no {x} ran", "down"), Context("some {x} ran", "up")]
     assert read_word_pairs(tmp_path / "w.jsonl") == [WordPair("dogs", "animals", "narrower")]
     (tmp_path / "c.csv").write_text("context,monotonicity\nsome dogs ran,up")
     with pytest.raises(InputError, match="line 2"):

@@ -166,10 +166,8 @@ def test_a_metric_is_loaded_by_any_of_its_names_and_called_with_options(start):
     names = "mediation_v2", "C5v2", "05_mediation_v2", "05_mediation_v2.py"
     assert {load_metric(name).name for name in names} == {"mediation_v2"}
     assert load_metric("cate") is load_metric("protocols.metrics.cate")
-    subject, inner = start(planted.chain, n_null=0), load_metric("mediation_v2")
-    by_flag = subject.measure("mediation_v2", ablation="zero")
-    by_call = subject.measure(lambda experiment: inner(experiment, ablation="zero"))
-    assert by_call.quantities["total_effect"] == near(by_flag.quantities["total_effect"])
-    assert by_flag.quantities != subject.measure("mediation_v2").quantities
+    subject, inner = start(planted.chain, n_null=0), load_metric("patching_map")
+    assert subject.measure(lambda experiment: inner(experiment, sites="heads")).quantities["sites"] == "heads"
+    assert subject.measure(lambda experiment: inner(experiment)).quantities["sites"] == "resid"
     with pytest.raises(ValueError, match="Unknown metric 'a06'"):
         circuit_assay.load_metric("a06")

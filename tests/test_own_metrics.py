@@ -43,10 +43,13 @@ def lost_score(experiment):
 
 
 def test_a_plain_function_gets_students_interval(start):
-    result = start(planted.cancellation, "L0H1").measure(lost_score)
+    # With two values, the ends of one interval move in steps of 1/3, so the mean of several is compared.
+    result, *_ = results = [start(planted.cancellation, "L0H1", seed=s, n_null=0).measure(lost_score) for s in range(5)]
     terms = np.resize([-4, 4], 24)
     assert (result.name, result.per_prompt["lost_score"]) == ("lost_score", near(terms))
-    assert result.ci == pytest.approx(stats.t.interval(0.95, 23, 0, stats.sem(terms)), abs=0.15)
+    assert np.mean([one.ci for one in results], axis=0) == pytest.approx(
+        stats.t.interval(0.95, 23, 0, stats.sem(terms)), abs=0.15
+    )
 
 
 def test_it_gets_a_null_that_tells_the_right_head_from_an_idle_one(start):
@@ -100,11 +103,12 @@ def test_a_script_takes_the_usual_flags_and_an_edit_beside_it_is_noticed(cli, on
         flags = "--heads", "L0H0,L1H0,L2H0", "--n-null", 19, "--json", "--check"
         status, out, _ = cli("run", f"./{script}", *on_chain, *flags)
         (result,), cached = json.loads(out)["results"], json.loads(out)["provenance"]["cached_results"]
-        return status, result["title"], result["value"], result["null"]["n"], cached
+        return status, result["outcome"], result["title"], result["value"], result["null"]["n"], cached
 
-    assert [run(), run()] == [(0, "Cost of zeroing", near(1), 19, cached) for cached in (0, 1)]
+    # Any random circuit that breaks the chain costs as much, so meeting the threshold is no pass.
+    assert [run(), run()] == [(1, "report", "Cost of zeroing", near(1), 19, cached) for cached in (0, 1)]
     saved("mine/beside.py", "SCALE = 0.25")
-    assert run() == (1, "Cost of zeroing", near(0.25), 19, 0)
+    assert run() == (1, "fail", "Cost of zeroing", near(0.25), 19, 0)
 
 
 @pytest.fixture

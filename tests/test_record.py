@@ -26,6 +26,12 @@ CORRECTED = (
         for name in ("pairwise_synergy", "shapley_interactions", "priming", "garden_path")
         for part in ("value", "ci/*", f"quantities/{name}", f"intervals/{name}/*")
     ),
+    # A user's stimuli are taken in a seeded order, so the bootstrap's draws and the null's first 16 items are others.
+    *(
+        f"results/{name} on relay/{part}"
+        for name in ("priming", "garden_path", "binding_theory", "animacy")
+        for part in ("ci/*", "intervals/*", "null/circuit_value")
+    ),
     "results/sigma_ablation on relay/[vcqi]*",
     "results/sigma_ablation on relay/null/circuit_value",
     "results/logit_diff on relay/*direct_*",

@@ -83,7 +83,15 @@ def test_the_csv_is_tidy_and_holds_no_formula(page):
 
 def test_the_page_names_the_flags_that_were_given(saved_audit):
     flags = changed_flags(read_report(saved_audit).config)
-    assert flags.keys() == {"--model", "--dtype", "--prompts", "--circuit", "--no-cache", "--n-prompts", "--n-null"}
+    assert flags.keys() - {"--bos"} == {
+        "--model",
+        "--dtype",
+        "--prompts",
+        "--circuit",
+        "--no-cache",
+        "--n-prompts",
+        "--n-null",
+    }
     assert (flags["--dtype"], flags["--n-null"]) == ("float64", "3")
 
 
@@ -97,7 +105,17 @@ def test_figures_are_exported(cli, saved_audit, tmp_path, kind, start):
 def test_several_results_are_compared(cli, on_chain, tmp_path):
     for name, heads in (("true", "1.0"), ("idle", "1.1")):
         (tmp_path / f"{name}.yaml").write_text(f"heads: [{heads}]")
-        cli("run", "cate", *on_chain, "--circuit", tmp_path / f"{name}.yaml", "--out", tmp_path / f"{name}.json")
+        cli(
+            "run",
+            "cate",
+            "--n-null",
+            0,
+            *on_chain,
+            "--circuit",
+            tmp_path / f"{name}.yaml",
+            "--out",
+            tmp_path / f"{name}.json",
+        )
     _, out, _ = cli("report", tmp_path / "true.json", tmp_path / "idle.json", "--html", tmp_path / "r.html")
     assert re.search(r"true.*1\.000.*pass.*idle.*0\.000.*fail", out, re.DOTALL)
     assert "2 runs compared" in (tmp_path / "r.html").read_text()
@@ -143,6 +161,10 @@ def test_files_of_format_1_open_whole(cli, tmp_path):
     stored = json.loads((folder / "result.json").read_text())
     read = read_report(folder / "result.json").model_dump(mode="json", exclude_unset=True)
     assert [result.pop("level") for result in read["results"]] == ["heads"] * 3
+    assert [len(result.pop("warning_codes")) for result in read["results"]] == [
+        len(r["warnings"]) for r in stored["results"]
+    ]
+    assert (read["config"].pop("level"), read["config"].pop("in_memory")) == ("heads", [])
     layouts = [result.pop("layout") for result in read["results"]]
     assert [result["null"].pop("subtracted") for result in read["results"]] == [False] * 3
     nulls, signs = [result["null"] for result in read["results"]], (1, 1, -1)  # a lower misalignment is better

@@ -6,12 +6,17 @@ import pickle
 import pytest
 import yaml
 
+import planted
+from circuit_assay import Measurement
 from circuit_assay.common.circuits.files import find_circuit
 from circuit_assay.common.circuits.schema import to_document
-from circuit_assay.common.report.groups import read_report
+from circuit_assay.common.evaluation.results import Report
+from circuit_assay.common.report.groups import groups_of, read_report
+from circuit_assay.common.report.weaknesses import weaknesses
 from helpers import ROOT
 
 STORED = ROOT / "tests" / "data" / "format_1" / "levels"
+ADDED_SINCE = {"results": {"__all__": {"warning_codes"}}}
 
 
 def named(pattern):
@@ -21,7 +26,7 @@ def named(pattern):
 @named("*.result.json")
 def test_a_result_keeps_all_that_it_held_and_is_shown(file, cli):
     stored = json.loads(file.read_text())
-    assert read_report(file).model_dump(mode="json", exclude_unset=True) == stored
+    assert read_report(file).model_dump(mode="json", exclude_unset=True, exclude=ADDED_SINCE) == stored
     status, out, _ = cli("report", file)
     assert (status, f"{stored['results'][-1]['value']:.3f}" in out) == (0, True)
 
@@ -53,3 +58,20 @@ def test_a_pickled_result_keeps_its_value_and_its_prompts():
     stored = json.loads((STORED / "nodes.result.json").read_text())["results"][0]
     assert result.value == pytest.approx(stored["value"])
     assert result.to_frame("prompt").joint_prop_mediated.mean() == pytest.approx(stored["value"])
+
+
+def test_stored_warnings_get_their_codes_and_new_ones_are_ranked_by_code_alone(start):
+    stored = json.loads((STORED / "nodes.result.json").read_text())
+    stored["results"][0]["warnings"] = [
+        "Something else.",
+        "With only 4 distinct prompts the interval cannot be trusted",
+    ]
+    assert Report.model_validate(stored).results[0].warning_codes == ["unknown", "few_prompts"]
+
+    def own(experiment):
+        return Measurement(experiment.noising(experiment.sites()), warnings=["The dictionary says so."])
+
+    report = Report.model_validate(start(planted.chain, n_prompts=4, n_null=0).measure(own).to_dict())
+    assert report.results[0].warning_codes == ["few_prompts", "metric"]
+    report.results[0].warnings[0] = "In other words."
+    assert weaknesses(*groups_of([report])) == ["In other words."]

@@ -21,7 +21,7 @@ from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.prompts.pairs import Score
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import SHARED_FLAGS, Settings
-from helpers import near
+from helpers import as_given, near
 from tiny_tokenizers import KINDS, tokenizer_of
 
 FLAGS = keywords.shared(*SHARED_FLAGS)
@@ -175,15 +175,20 @@ def test_every_score_reads_the_answer_after_the_text_as_typed(models, tmp_path, 
 
         subject = started(model, rows, form, flags, tmp_path, own_score)
         assert subject.engine.backend.name == flags["backend"]
-        for row, example, clean, twin in zip(rows, subject.examples, cleans, twins, strict=True):
+        for row, example, clean, twin in zip(rows, subject.prompts.as_given, cleans, twins, strict=True):
             seen = example.clean.tokens, example.twin.tokens, *example.answers, *example.wrong_answers
             assert list(map(list, seen)) == [clean.prompt, twin.prompt, *clean.answers], (row, flags, form)
-        assert subject.clean.score.values == near([float(own_score(run.logits[0], None)[0]) for run in cleans])
+        assert as_given(subject, subject.clean.score.values) == near(
+            [float(own_score(run.logits[0], None)[0]) for run in cleans]
+        )
         for score in Score:
             scored = subject.scored_by(score)
             for run, readings in ((scored.clean, cleans), (scored.twin, twins)):
                 expected = [float(ORACLES[score](*both)) for both in zip(readings, cleans, strict=True)]
-                assert run.score.values == pytest.approx(expected, rel=1e-3, abs=1e-4), (score, flags)
+                assert as_given(subject, run.score.values) == pytest.approx(expected, rel=1e-3, abs=1e-4), (
+                    score,
+                    flags,
+                )
 
 
 @pytest.mark.parametrize("score", get_args(get_args(get_type_hints(Settings)["score"])[0]))
@@ -191,7 +196,7 @@ def test_the_score_that_is_asked_for_does_not_change_the_tokens(models, tmp_path
     model, _, tokenizer = models("lone digits")
     rows = [{"clean": f"a{end}", "corrupt": f"b{end}", "answer": a, "wrong_answer": b} for end, a, b, _ in ENDINGS]
     subject = started(model, rows, "memory", {"score": score, "bos": False}, tmp_path)
-    for example, ending in zip(subject.examples, ENDINGS, strict=True):
+    for example, ending in zip(subject.prompts.as_given, ENDINGS, strict=True):
         wholes = [whole_text(tokenizer, {"bos": False}, "a", ending, answer) for answer in ending[1:3]]
         assert list(example.clean.tokens) == commonprefix(wholes)  # noqa: RUF071 (tokens are meant)
 

@@ -9,7 +9,7 @@ from ..experiment.found_on import digests_of, on_examples
 _LEAST = 2  # prompts in each set
 
 
-class Parts(NamedTuple):
+class DiagnosisPrompts(NamedTuple):
     """Units are chosen on the first and must show on the second too. Only the third gives the numbers."""
 
     choosing: Experiment
@@ -17,12 +17,12 @@ class Parts(NamedTuple):
     scoring: Experiment
 
 
-def parts_of(experiment: Experiment) -> Parts:
+def parts_of(experiment: Experiment) -> DiagnosisPrompts:
     """A task gives as many new prompts to choose and confirm on. A file's own are split into thirds."""
     examples, sampler = experiment.examples, experiment.sampler
     others = sampler.apart("diagnosis", len(examples), examples) if sampler else []
     if len(others) == len(examples) >= 2 * _LEAST:
-        return Parts(*on_examples(experiment, others).halves(), experiment)
+        return DiagnosisPrompts(*on_examples(experiment, others).halves(), experiment)
     digests = digests_of(experiment)
     if len(distinct := sorted(set(digests))) < 3 * _LEAST:
         raise NotApplicable(
@@ -31,4 +31,4 @@ def parts_of(experiment: Experiment) -> Parts:
     experiment.rng("thirds").shuffle(distinct)
     thirds = (set(distinct[start::3]) for start in (0, 2, 1))
     rows = list(zip(experiment.rows, digests, strict=True))
-    return Parts(*(experiment.on_rows(row for row, digest in rows if digest in third) for third in thirds))
+    return DiagnosisPrompts(*(experiment.on_rows(row for row, digest in rows if digest in third) for third in thirds))

@@ -12,7 +12,7 @@ from ..experiment.runs import Run
 from ..methods.parts import MOST_UNITS
 from ..stats.estimates import Estimate, prepare
 from ..units.sites import Site, Unit
-from .parts import Parts
+from .parts import DiagnosisPrompts
 from .trials import ablated, alone, attributions, distance, outside, points, switches
 
 # Shares of the effect.
@@ -51,7 +51,7 @@ class Diagnosis:
         return [*self.missing, *self.together]
 
 
-def diagnosis_of(parts: Parts) -> Diagnosis:
+def diagnosis_of(parts: DiagnosisPrompts) -> Diagnosis:
     choosing, confirming, scoring = parts
     scores = attributions(choosing)
     missing = _confirmed(confirming, list(_missing(choosing, scores)))

@@ -16,7 +16,7 @@ from ..memo import remembered
 from ..units.dictionary_files import files_in
 from ..units.latents import EVERY, Feature, Latent, Neuron, Point, Signal
 from .bases import Basis, Dictionary, Neurons
-from .dictionary_makers import Variants, read_dictionary
+from .dictionary_makers import Candidates, read_dictionary
 from .dictionary_sites import EMBEDDINGS
 from .hooked import HookedPass, Tap
 from .model import Model
@@ -67,7 +67,7 @@ def _loaded(model: Model, name: str, source: str, state: Hashable) -> Dictionary
         raise InputError(f"The dictionary {name} ({source}) cannot be used: {' '.join(fault.split())[:400]}") from error
 
 
-def _fitted(variants: Variants, model: Model) -> Dictionary:
+def _fitted(variants: Candidates, model: Model) -> Dictionary:
     """The variant that reconstructs best is the way that it was trained."""
     tokens = torch.tensor([model.tokenizer(_PLAIN_TEXT).input_ids[: model.context]], device=model.device)
     tokens = tokens.clamp(max=model.vocabulary - 1)

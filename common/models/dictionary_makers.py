@@ -33,14 +33,14 @@ _ARCHITECTURES = (  # those that encode each token alone, and decode linearly
 _STREAM_LIKE = (Signal.STREAM, Signal.ATTENTION, Signal.ATTENTION_ADDED, Signal.MIDSTREAM, Signal.MLP, Signal.MLP_ADDED)
 
 
-class Variants(NamedTuple):
+class Candidates(NamedTuple):
     """The dictionaries that the files may stand for. How well each reconstructs decides between them."""
 
     dictionaries: list[Dictionary]
     doubt: str | None = None  # the refusal unless one clearly does best, where a wrong choice is another dictionary
 
 
-def read_dictionary(source: str, model: Model) -> Variants:
+def read_dictionary(source: str, model: Model) -> Candidates:
     """From a folder, from SAELens's RELEASE:ID, or from the hub's OWNER/REPOSITORY:FOLDER."""
     folder, dtype = Path(source), torch.promote_types(model.dtype, torch.float32)
     if not folder.is_dir():
@@ -68,9 +68,9 @@ def read_dictionary(source: str, model: Model) -> Variants:
         _check_activation(json.loads((folder / "cfg.json").read_bytes()), sae.cfg.architecture())
         return _of_saelens(sae, model)
     if (folder / GEMMA_SCOPE).is_file():
-        return Variants([of_gemma_scope(folder, model)])
+        return Candidates([of_gemma_scope(folder, model)])
     if (folder / GEMMA_SCOPE_2).is_file():
-        return Variants([of_gemma_scope_2(folder, model)])
+        return Candidates([of_gemma_scope_2(folder, model)])
     raise InputError(
         f"it holds neither SAELens's {SAELENS}, sparsify's {SPARSIFY} nor Gemma Scope's {GEMMA_SCOPE} or "
         f"{GEMMA_SCOPE_2}. Name the folder that does."
@@ -92,7 +92,7 @@ def _check_activation(config: dict[str, Any], architecture: str) -> None:
         raise InputError(f"its activation function is {named}, and SAELens would load it as ReLU. TopK needs its k.")
 
 
-def _of_saelens(sae: Any, model: Model) -> Variants:
+def _of_saelens(sae: Any, model: Model) -> Candidates:
     config, about = sae.cfg, sae.cfg.metadata
     if config.architecture() not in _ARCHITECTURES:
         raise InputError(f"its architecture is {config.architecture()}. These work: {', '.join(_ARCHITECTURES)}.")
@@ -129,7 +129,7 @@ def _of_saelens(sae: Any, model: Model) -> Variants:
         folded=model.value_bias(writes.layer, bool(processing.get("fold_ln"))).to(sae.W_dec) if is_folded else 0,
     )
     can_centre = writes.signal in _STREAM_LIKE and model.centres
-    return Variants(
+    return Candidates(
         [
             replace(dictionary, reads=Point(reads.layer, signal), centred=bool(can_centre and centred))
             for signal in _inputs(reads.signal, processing.get("fold_ln"), about.model_class_name, is_old, model)
@@ -158,7 +158,7 @@ def _inputs(named: Signal, folds: bool | None, wrapper: str | None, is_old: bool
     return [Signal.MLP_INPUT if folds is False or wrapper == "HookedTransformer" else Signal.NORMALIZED]
 
 
-def _of_sparsify(coder: Any, folder: Path) -> Variants:
+def _of_sparsify(coder: Any, folder: Path) -> Candidates:
     def encode(vector: Tensor) -> Tensor:
         activations, numbers, every = coder.encode(vector)
         dense: Tensor = every.zero_().scatter_(1, numbers, activations)
@@ -176,15 +176,15 @@ def _of_sparsify(coder: Any, folder: Path) -> Variants:
     transcodes = config["transcode"] if "transcode" in config else _was_transcoder(coder, folder)
     if transcodes:
         check_transcoder(transcoder.reads, transcoder.writes)
-        return Variants([transcoder])
+        return Candidates([transcoder])
     if transcodes is None and autoencoder.writes.signal == Signal.MLP:
-        return Variants(
+        return Candidates(
             [autoencoder, transcoder],
             "its cfg.json does not say whether it is a transcoder, and it does not clearly fit as one or as an "
             f'autoencoder. Say which in a config.json beside the folder {site}: {{"transcode": true}} or false. '
             "In cfg.json itself that key would change how it encodes.",
         )
-    return Variants([autoencoder])
+    return Candidates([autoencoder])
 
 
 def _was_transcoder(coder: Any, folder: Path) -> bool | None:
