@@ -16,7 +16,7 @@ from pathlib import Path
 import relay
 from calibration_planted import planted_experiment
 from circuit_assay.common.circuits.circuit import Circuit
-from circuit_assay.common.circuits.files import to_yaml
+from circuit_assay.common.circuits.files import to_text
 from circuit_assay.common.circuits.schema import from_document, to_document
 from circuit_assay.common.evaluation.null import SIGNIFICANT
 from circuit_assay.common.evaluation.scripts import find_script
@@ -36,7 +36,7 @@ TRUE_IN = 10  # the true claim is judged in one draw of so many
 
 def claim(kind: str, rng: random.Random | None) -> Circuit:
     """The true claim or, with a generator, the same with every head renumbered."""
-    text = to_yaml(to_document(relay.true_circuit()) | FREE[kind])
+    text = to_text(to_document(relay.true_circuit()) | FREE[kind], None)
     if rng:
         orders = [rng.sample(range(relay.N_HEADS), relay.N_HEADS) for _ in range(3)]
         text = re.sub(r"L(\d)H(\d+)", lambda head: f"L{head[1]}H{orders[int(head[1])][int(head[2])]}", text)

@@ -99,3 +99,15 @@ def test_no_two_classes_have_one_name():
     trees = [ast.parse(file.read_text()) for file in ROOT.glob("common/**/*.py")]
     names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_benchmarks_import_only_names_that_exist():
+    missing = [
+        f"{file.name}: {alias.name}"
+        for file in sorted((ROOT / "benchmarks").glob("*.py"))
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("circuit_assay")
+        for alias in node.names
+        if not hasattr(__import__(node.module, fromlist=[alias.name]), alias.name)
+    ]
+    assert missing == []

@@ -2,9 +2,10 @@
 
 A role is an actual cause of the answer if (1) it happened: the model answers rightly on most prompts; (2) with some
 witness held at its actual values, corrupting the role changes most of those answers; and (3) no smaller part of the
-role does that. A witness is up to two later roles, or all of them, with or without the heads outside the circuit. It is
-chosen on half the prompts and scored on the others. The value is the share of roles that meet (1) and (2), so that they
-hold an actual cause; the details show (3) and the smaller part. Up to 8 heads with no roles count as a role each.
+role does that. A witness is up to two later roles, all of them, the heads outside the circuit, or those with all later
+roles. It is chosen on half the prompts and scored on the others. The value is the share of roles that meet (1) and (2),
+so that they hold an actual cause; the details show (3) and the smaller part. Up to 8 heads with no roles count as a
+role each.
 
 Establishes: which roles made the difference in the runs as they happened, even where a backup would hide it.
 
