@@ -89,7 +89,7 @@ class _Table:
 
     def _misses(self) -> Array:
         rows = zip(self._bars, self._signs[:, None] * self.values, strict=True)
-        return np.array([[not (bar is None or np.isnan(v) or bar.passes(v)) for v in row] for bar, row in rows])
+        return np.array([~(np.isnan(row) | (bar.passed_by(row) if bar else True)) for bar, row in rows])
 
     def _extra_misses(self) -> Array:
         own, *others = self._misses().sum(0)

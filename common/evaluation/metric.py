@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate, Literal, cast, get_args, overload
 
+import numpy as np
+
 from ..circuits.circuit import LATENT_LEVELS, LevelName
 from ..circuits.level import Part
 from ..errors import InputError, NotApplicable, unknown
@@ -14,6 +16,7 @@ from ..experiment.measurement import Measurement
 from ..experiment.options import Keyword, arguments_for, keywords_of
 from ..reporter import Reporter
 from ..settings import Settings
+from ..stats.arithmetic import Array
 from ..stats.estimates import Estimate, Sample
 from .results import MetricResult, Report
 
@@ -34,8 +37,11 @@ class Threshold:
         return self.comparison == "<"
 
     def passes(self, value: float) -> bool:
+        return bool(self.passed_by(np.array(value, float)))
+
+    def passed_by(self, values: Array) -> Array:
         # A mean of rates that equals the threshold may be computed as a hair more or less.
-        return bool(_COMPARISONS[self.comparison](round(value, 9), self.value))
+        return np.asarray(_COMPARISONS[self.comparison](values.round(9), self.value))
 
     def __str__(self) -> str:
         return f"{self.comparison} {self.value:g}"
