@@ -28,6 +28,23 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# `pytest -m quick` runs these files, but for their tests that download a model.
+QUICK = """
+    chat checkpoints discovery engine fair_null files foreign_files found_on interface manual mediation nli outputs
+    overlap probes prompt_files prompts results sentences sites stored task_files verdicts
+"""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    quick = {f"test_{name}" for name in QUICK.split()}
+    for item in items:
+        if item.path.stem in quick and not item.get_closest_marker("hub"):
+            item.add_marker("quick")
+    # A worker takes a file at a time. The slowest go first and the quick ones last, so that all workers end together.
+    slow = {item.path for item in items if item.get_closest_marker("hub")}
+    items.sort(key=lambda item: (item.path not in slow, item.path.stem in quick))
+
 
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):

@@ -12,10 +12,12 @@ import relay
 from circuit_assay.common.circuits.files import find_circuit
 from circuit_assay.common.diagnosis.parts import parts_of
 from circuit_assay.common.diagnosis.trials import alone, switches
+from circuit_assay.common.evaluation.scripts import find_script
+from circuit_assay.common.evaluation.verdicts import verdict
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.stats.hypotheses import equivalence_p, independence_p, quantile_p
 from circuit_assay.common.units.graph import head, mlp
-from helpers import experiment, near, result_of, verdict_of
+from helpers import experiment, near, result_of
 from planted import CHAIN_EDGES
 from trials import without
 
@@ -121,6 +123,11 @@ def test_completeness_sees_the_backup_that_faithfulness_misses(measure):
     assert found.quantities["ablated"] == ["L0H0"]
 
 
+def many_heads():
+    model = planted.Planted(layers=4, heads=48).head(0, 0, "cue", "a", at=planted.CUE)
+    return model.head(1, 0, "a", "b").head(2, 0, "b", "out")
+
+
 @pytest.mark.parametrize(
     ("claim", "failing"),
     [
@@ -130,14 +137,11 @@ def test_completeness_sees_the_backup_that_faithfulness_misses(measure):
     ],
 )
 def test_the_hypothesis_tests(plant, claim, failing):
-    def many_heads():
-        model = planted.Planted(layers=4, heads=48).head(0, 0, "cue", "a", at=planted.CUE)
-        return model.head(1, 0, "a", "b").head(2, 0, "b", "out")
-
     subject = experiment(plant(many_heads), planted.pairs(), claim, n_null=500)
     names = "equivalence", "independence", "minimality", "sufficiency", "partial_necessity"
-    assert {name for name in names if result_of(name, subject).outcome == "fail"} == failing
-    assert verdict_of("hypothesis_tests", subject).verdict == ("fail" if failing else "pass")
+    results = [result_of(name, subject) for name in names]
+    assert {result.metric for result in results if result.outcome == "fail"} == failing
+    assert verdict(find_script("hypothesis_tests"), results, 500).verdict == ("fail" if failing else "pass")
 
 
 def test_independence_fails_for_a_circuit_that_holds_nothing(on_relay):

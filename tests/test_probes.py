@@ -140,8 +140,8 @@ def test_a_probe_that_the_model_fails_is_not_applicable(measure):
 
 def test_a_space_that_is_a_token_of_its_own_counts_in_a_phrase(tiny_model, tmp_path):
     path = blimp(tmp_path / "b.jsonl", [{"sentence_good": "Mary gave 5", "sentence_bad": "Mary gave John"}])
-    subject = experiment(tiny_model("gpt2"), MIXED, "L0H0", stimuli=(path,))
-    _, engine = _stimuli(subject.engine, "binding_theory", subject.settings)
+    subject = experiment(tiny_model("gpt2"), MIXED, "L0H0")
+    _, engine = _stimuli(subject.engine, "binding_theory", (path,), subject.settings)
     assert [engine.prompts.decode(example.answers[0]) for example in engine.examples] == [" 5", " John"]
 
 

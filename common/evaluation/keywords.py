@@ -20,6 +20,7 @@ from .scripts import all_scripts
 # By name, each flag of a command and the metrics' parameters that stand behind it. A shared flag has none.
 Flags = Mapping[str, Sequence[Keyword]]
 
+_SETTINGS = TypeAdapter(Settings)
 _SEQUENTIAL = "sequential_null"  # in a config, whose n_null is then the most that were allowed
 LIST_FLAGS = ("tasks", "heads", "columns", "dictionary", "chat_option")
 _ABOUT_CHAT = ("chat", "system", "prefill", "chat_option")
@@ -71,7 +72,7 @@ def settings_from(values: Mapping[str, Any], known: Flags) -> Settings:
     chat_options(flags.get("chat_option", ()))  # so that a mistake shows before the model is loaded
     options = (_given(known[name], value) for name, value in sorted(values.items()) if known[name])
     try:
-        settings = TypeAdapter(Settings).validate_python(flags)
+        settings = _SETTINGS.validate_python(flags)
     except ValidationError as error:
         problem = error.errors()[0]
         message = ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])

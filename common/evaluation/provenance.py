@@ -1,5 +1,6 @@
 """What a report says about the software and the run that made it."""
 
+from functools import cache
 from importlib.metadata import version
 
 from .results import Provenance, Seconds
@@ -7,6 +8,7 @@ from .results import Provenance, Seconds
 _PACKAGES = ("torch", "transformer-lens", "transformers", "numpy")
 
 
+@cache
 def packages() -> dict[str, str]:
     return {name: version(name) for name in _PACKAGES}
 

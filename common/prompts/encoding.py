@@ -38,6 +38,7 @@ class Encoder:
         self._tokenizer, self._chat = tokenizer, chat
         self._context = context
         self._known: dict[str, Tokens] = {}
+        self._last_spans: tuple[str | None, Spans] = None, []
         self.vocabulary = vocabulary
         self.special = frozenset(tokenizer.all_special_ids)
         self.bos = bos
@@ -191,8 +192,10 @@ class Encoder:
         return tokens
 
     def _spans(self, text: str) -> Spans:
-        encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        return list(encoded["offset_mapping"])
+        if self._last_spans[0] != text:  # every label of a prompt asks for the same ones
+            encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            self._last_spans = text, list(encoded["offset_mapping"])
+        return self._last_spans[1]
 
     def _position(self, label: str, pair: Pair, tokens: Tokens, typed: str | Tokens) -> int:
         place = pair.positions[label]
