@@ -141,7 +141,7 @@ def test_the_hypothesis_tests(plant, claim, failing):
     names = "equivalence", "independence", "minimality", "sufficiency", "partial_necessity"
     results = [result_of(name, subject) for name in names]
     assert {result.metric for result in results if result.outcome == "fail"} == failing
-    assert verdict(find_script("hypothesis_tests"), results, 500).verdict == ("fail" if failing else "pass")
+    assert verdict(find_script("hypothesis_tests"), results, 500, None).verdict == ("fail" if failing else "pass")
 
 
 def test_independence_fails_for_a_circuit_that_holds_nothing(on_relay):
