@@ -103,6 +103,19 @@ def test_rerun_repeats_the_values_and_writes_nothing(scaled, cli, saved, tmp_pat
     assert not (tmp_path / "log.txt").exists()
 
 
+def test_rerun_gives_a_later_option_its_own_default_and_not_a_built_in_one(scaled, cli, saved):
+    stored = saved("r.json", json.dumps(scaled()))
+    later = saved("later.py", SCRIPT.replace("factor", "top_k"))
+    assert json.loads(stored.read_text())["config"]["top_k"] == 5
+    assert value_of(json.loads(cli("rerun", stored, "--script", later, "--json")[1])) == near(2)
+
+
+def test_a_value_may_be_too_long_for_a_path(cli, on_chain):
+    many = "L1H0," + " " * 300 + "L2H0"
+    status, out, _ = cli("run", "compare", *on_chain, "--heads", "L1H0,L2H0,L0H0", "--against", many, "--json")
+    assert (status, json.loads(out)["results"][0]["quantities"]["n_shared"]) == (0, 2)
+
+
 def test_a_sweep_takes_the_options_of_a_users_script_from_its_grid(cli, on_chain, saved, tmp_path):
     grid = {"models": [on_chain[1]], "metrics": [str(saved("scaled.py", SCRIPT))], "flags": {"factor": 3, "plus": [1]}}
     cli("sweep", saved("g.json", json.dumps(grid)), *on_chain[2:], "--heads", "L0H0", "--out-dir", tmp_path / "s")

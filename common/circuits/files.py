@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from os.path import exists, isfile
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def find_circuit(name_or_file: str, top_edges: int | None = None) -> Circuit:
     if field_name(name_or_file) in published_names():
         return published(field_name(name_or_file))
     path = Path(name_or_file)
-    if not path.exists() and not path.suffix:
+    if not exists(path) and not path.suffix:  # noqa: PTH110 (as below)
         raise InputError(f"--circuit: {unknown('circuit', name_or_file, published_names())} Or name a file.")
     read = OTHER_READERS.get(path.suffix.lower())
     document, where = read(path) if read else read_document(path, MAX_GRAPH_BYTES), str(path)
@@ -73,7 +74,7 @@ def find_circuit(name_or_file: str, top_edges: int | None = None) -> Circuit:
 def named_circuit(text: str, top_edges: int | None = None) -> Circuit:
     """A file, a list of heads, or a published circuit's name."""
     with suppress(InputError):
-        if not Path(text).is_file():
+        if not isfile(text):  # noqa: PTH113 (Path raises if a list of heads is too long for a file name)
             return from_heads_flag(text)
     return find_circuit(text, top_edges)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from os.path import isdir, isfile
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -158,8 +159,9 @@ def _can_be_recalled(metric: Metric, settings: Settings) -> bool:
     arguments = metric.arguments(settings)
     for option in (option for option in settings.options if option.name in arguments):
         is_path = any(keyword.name == option.name and keyword.value_type is Path for keyword in metric.keywords)
-        paths = list(map(Path, option.texts))
-        if option.is_output or any(path.is_dir() or (is_path and not path.is_file()) for path in paths):
+        # Unlike those of Path, these functions take a text that is too long to be a path.
+        is_unknown = any(map(isdir, option.texts)) or (is_path and not all(map(isfile, option.texts)))
+        if option.is_output or is_unknown:
             return False
     return True
 

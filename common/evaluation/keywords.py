@@ -15,13 +15,14 @@ from ..settings import SHARED_FLAGS, GivenOption, Settings, as_flag
 from ..stats.sequential import MOST
 from ..units.graph import Node
 from .metric import Metric, Script, Study
-from .scripts import all_scripts
+from .scripts import all_scripts, is_built_in
 
 # By name, each flag of a command and the metrics' parameters that stand behind it. A shared flag has none.
 Flags = Mapping[str, Sequence[Keyword]]
 
 _SETTINGS = TypeAdapter(Settings)
 _SEQUENTIAL = "sequential_null"  # in a config, whose n_null is then the most that were allowed
+_OWN_OPTIONS = "script_options"  # in a config, the names of the options of the user's own metrics
 LIST_FLAGS = ("tasks", "heads", "columns", "dictionary", "chat_option")
 _ABOUT_CHAT = ("chat", "system", "prefill", "chat_option")
 _ABOUT_CIRCUITS = (
@@ -140,19 +141,28 @@ def config_of(settings: Settings, scripts: Sequence[Script]) -> dict[str, Any]:
             config[name] = as_stored(given[name])
         elif len({keyword.default for keyword in keywords}) > 1:
             config[name] = None  # each metric has used its own default
+    if own := _own_options(scripts):
+        config[_OWN_OPTIONS] = own
     return config | ({"n_null": MOST, _SEQUENTIAL: True} if settings.n_null is None else {_SEQUENTIAL: False})
 
 
 def settings_of(config: Mapping[str, Any], scripts: Sequence[Script]) -> Settings:
     """Read the settings of a stored report of these scripts. A flag that the report lacks has its default."""
     known = shared(*SHARED_FLAGS) | options_of(*scripts)
-    values = {name: config[name] for name in known if name in config}
+    # If the user's script had no such option then, a key of that name holds a built-in metric's default.
+    added_since = set(_own_options(scripts)).difference(config.get(_OWN_OPTIONS, ()))
+    values = {name: config[name] for name in known if name in config and name not in added_since}
     return settings_from(values | {"n_null": None} if config.get(_SEQUENTIAL) else values, known)
 
 
+def _own_options(scripts: Sequence[Script]) -> list[str]:
+    metrics = (metric for script in scripts if not isinstance(script, Study) for metric, _ in script.table)
+    return sorted({keyword.name for metric in metrics if not is_built_in(metric) for keyword in metric.keywords})
+
+
 def changed_flags(config: Mapping[str, Any]) -> dict[str, str]:
-    """Select the built-in flags of a stored report that do not have their defaults, and show their values."""
-    defaults = config_of(Settings(), [])
+    """Show the flags of a stored report that do not have their defaults, and all options of the user's own."""
+    defaults = config_of(Settings(), []) | dict.fromkeys(config.get(_OWN_OPTIONS, ()))
     given = {name: as_stored(config.get(name, default)) for name, default in defaults.items() if name != _SEQUENTIAL}
     changes = {name: value for name, value in given.items() if value not in (defaults[name], None)}
     return {as_flag(name): ",".join(_texts(value)) for name, value in changes.items()}

@@ -19,8 +19,8 @@ from .experiment import Experiment
 _TAKEN = {
     *SHARED_FLAGS,
     *("help", "json", "out", "plot", "check", "debug", "quick", "tokenizer", "name", "what"),
-    *("script", "script_file", "circuits", "scores", "task_files", "in_memory", "bos_token", "sequential_null"),
-    *("n_rows", "prompt_rows", "prompts_sha256", "files_sha256"),
+    *("script", "script_file", "script_options", "circuits", "scores", "task_files", "in_memory", "bos_token"),
+    *("sequential_null", "n_rows", "prompt_rows", "prompts_sha256", "files_sha256"),
 }
 _SIMPLE = (bool, int, float, str, Path)
 
