@@ -20,7 +20,7 @@ from circuit_assay.common.settings import Settings
 from shared import experiment_on
 from trials import without
 
-SEEDS, DRAWS = 100, 4
+SEEDS, DRAWS = 100, 1
 
 
 def diagnosed(experiment: Experiment, circuit: Circuit) -> dict:
