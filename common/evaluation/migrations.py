@@ -27,8 +27,7 @@ def _config(config: dict[str, Any]) -> dict[str, Any]:
     # A circuit that was handed in from Python used to show only by its default name.
     names = [circuit.get("name") for circuit in config.get("circuits", {}).values()]
     handed_in = ["circuit"] * (names[:1] == ["own"] and not config.get("circuit"))
-    # Before there were levels, every claim was tested as heads.
-    config = {"in_memory": handed_in, "level": "heads"} | config
+    config = {"in_memory": handed_in} | config
     # All scripts once shared one default for --method, which patching_map read as "exact".
     is_shared_default = config.get("script") == "patching_map" and config.get("method") == "edges"
     return config | {"method": "exact"} if is_shared_default else config
@@ -39,7 +38,7 @@ def _result(stored: Any) -> Any:
         return stored
     result = dict(stored)
     if result.get("circuit") and not result.get("level"):
-        result["level"] = "heads"
+        result["level"] = "heads"  # before there were levels, every claim was tested as heads
     if null := result.get("null"):
         # Before the null was sequential, its p-value told how many random circuits did as well.
         result["null"] = {"n_as_good": round(null["p_value"] * (1 + null["n"])) - 1} | null

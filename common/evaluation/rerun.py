@@ -83,7 +83,8 @@ def rerun(
 
 def settings_to_repeat(stored: Report, overrides: dict[str, Any], script: Script | None) -> Settings:
     scripts = [script] if script else audit_scripts()
-    settings = settings_of(stored.config, scripts)
+    tested_at = next((result.level for result in stored.results if result.level), Settings.level)
+    settings = settings_of({"level": tested_at} | stored.config, scripts)
     # A result may come from anyone, so it does not get to say where files are written.
     settings = replace(settings, no_cache=True, options=tuple(o for o in settings.options if not o.is_output))
     return replace(replace(settings, revision=None) if "model" in overrides else settings, **overrides)
