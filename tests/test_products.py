@@ -9,9 +9,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers.models.gemma2.modeling_gemma2 import Gemma2RMSNorm
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import tiny
 from circuit_assay.common.models import products
+from circuit_assay.common.models.layer import Norm
 from helpers import MIXED, edge_attributions, experiment, random_runs, scores
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -85,3 +88,12 @@ def test_kernels_of_past_shapes_do_not_pile_up():
         return int(subprocess.check_output([sys.executable, "-c", MANY_SHAPES], env=others | limits))
 
     assert growth() < 0.5 * growth(ONEDNN_PRIMITIVE_CACHE_CAPACITY="1024", LRU_CACHE_CAPACITY="1024")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(("kind", "offset"), [(LlamaRMSNorm, 0), (Gemma2RMSNorm, 1)])
+def test_a_norm_gives_what_its_module_does_where_squares_would_overflow(kind, offset, dtype):
+    torch.manual_seed(0)
+    module, stream = kind(64, eps=0.5).to(dtype), torch.randn(2, 64).mul(torch.tensor([[0.1], [3000]])).to(dtype)
+    torch.nn.init.normal_(module.weight)
+    torch.testing.assert_close(Norm(module, offset)(stream), module(stream), atol=0, rtol=2 * torch.finfo(dtype).eps)

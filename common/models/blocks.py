@@ -70,9 +70,12 @@ class Blocks:
         if self._rotary is None:
             return {}
         every = torch.arange(width, device=positions.device)[None]
-        kinds = {layer.kind for layer in self.layers}
-        tables = {kind: self._rotary(self._embed.weight, every, *filter(None, [kind])) for kind in kinds}
-        return {kind: (cos[0, positions, None], sin[0, positions, None]) for kind, (cos, sin) in tables.items()}
+        rotation = {}
+        for kind in {layer.kind for layer in self.layers}:
+            cos, sin = self._rotary(self._embed.weight, every, *filter(None, [kind]))
+            first, second = sin.chunk(2, dim=-1)
+            rotation[kind] = cos[0, positions, None], torch.cat([-first, second], dim=-1)[0, positions, None]
+        return rotation
 
 
 def _part(parent: Any, *names: str) -> Any:

@@ -13,7 +13,7 @@ from ..units.graph import QKV
 from .products import Linear, linear, upcast
 
 Step = Callable[[Tensor], Tensor]
-Rotation = Mapping[str | None, tuple[Tensor, Tensor]]  # cosines and sines for some tokens, by the kind of layer
+Rotation = Mapping[str | None, tuple[Tensor, Tensor]]  # cosines and signed sines of tokens, by the kind of layer
 
 # Hugging Face's classes, and torch's name for each. GPT-2's own module takes eight passes over memory.
 _GELUS = {"NewGELUActivation": "tanh", "GELUTanh": "tanh", "GELUActivation": "none"}
@@ -26,8 +26,18 @@ class Norm(NamedTuple):
     offset: float = 0  # Gemma stores its gains less 1
 
     def __call__(self, tensor: Tensor) -> Tensor:
-        result: Tensor = self.module(tensor)
-        return result
+        # On CUDA, torch's RMSNorm is one kernel where Hugging Face's is eight. But theirs rounds float64 to float32,
+        # and Gemma's gains would be rounded in half precision.
+        module = self.module
+        if self.offset or isinstance(module, nn.LayerNorm) or not module.weight.dtype == tensor.dtype != torch.float64:
+            result: Tensor = module(tensor)
+            return result
+        return torch.rms_norm(tensor, tensor.shape[-1:], module.weight, self._epsilon)
+
+    @property
+    def _epsilon(self) -> float:
+        epsilon: float = self.module.eps if hasattr(self.module, "eps") else self.module.variance_epsilon
+        return epsilon
 
     @property
     def gain(self) -> Float[Tensor, " d"]:
@@ -37,8 +47,7 @@ class Norm(NamedTuple):
         return tensor - tensor.mean(-1, keepdim=True) if isinstance(self.module, nn.LayerNorm) else tensor
 
     def scale(self, centred: Float[Tensor, "*tokens d"]) -> Float[Tensor, "*tokens 1"]:
-        epsilon: float = self.module.eps if hasattr(self.module, "eps") else self.module.variance_epsilon
-        return (upcast(centred).square().mean(-1, keepdim=True) + epsilon).rsqrt()
+        return (upcast(centred).square().mean(-1, keepdim=True) + self._epsilon).rsqrt()
 
 
 class Projection(NamedTuple):
@@ -161,7 +170,7 @@ class Layer:
         return ((centred := self.mlp_norm.centred(stream)) * self.mlp_norm.scale(centred)).to(stream)
 
     def _by_head(self, name: str, raw: Tensor) -> Float[Tensor, "tokens heads d_head"]:
-        groups = through_norm(self.projections[name].norm, raw).view(len(raw), -1, self.d_head)
+        groups = through_norm(self.projections[name].norm, raw).view(raw.shape[0], -1, self.d_head)
         sharing = self.n_heads // groups.shape[1]
         return groups if sharing == 1 else groups.repeat_interleave(sharing, dim=1)
 
@@ -176,7 +185,9 @@ def through_norm(norm: Norm | None, tensor: Tensor) -> Tensor:
 
 
 def _rotate(tensor: Float[Tensor, "tokens heads d_head"], cos: Tensor, sin: Tensor) -> Tensor:
-    turning, still = tensor[..., : cos.shape[-1]], tensor[..., cos.shape[-1] :]
-    first, second = turning.chunk(2, dim=-1)
-    turned = (turning * cos + torch.cat([-second, first], dim=-1) * sin).to(tensor.dtype)
-    return torch.cat([turned, still], dim=-1) if still.shape[-1] else turned
+    """The first half of the sines is negated, so that exchanging the halves of a head is a quarter turn."""
+    width = cos.shape[-1]
+    if width < tensor.shape[-1]:
+        return torch.cat([_rotate(tensor[..., :width], cos, sin), tensor[..., width:]], dim=-1)
+    turned = torch.addcmul(tensor * cos, tensor.roll(width // 2, -1), sin)
+    return turned if turned.dtype == tensor.dtype else turned.to(tensor.dtype)

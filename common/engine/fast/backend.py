@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...interventions import Computed, Intervention
 from ...models.hooked import Hook
+from ...models.model import Model
 from ...models.placement import HOST
 from ...models.products import upcast
 from ...reporter import Done, scaled
@@ -120,18 +121,16 @@ class FastBackend(Backend):
         self, batch: Batch, like: Record | None, edits: Sequence[Hook] = (), start: Positions | None = None
     ) -> Record:
         """The record holds what each node computed, before its edits."""
-        model, values = self._model, dict[HookPoint, Tensor]()
-        room = _one_block(batch.size * (model.bytes_per_token + model.bytes_per_stream), batch.device).view(model.dtype)
+        model, n_layers = self._model, self._model.graph.n_layers
+        cached = (signal.at(n) for n in range(n_layers) for signal in (Signal.ROTATED_KEYS, Signal.VALUES))
+        values = _room_for(model, batch, [*outputs_and_streams(n_layers), *cached])
 
         def keep(point: HookPoint, packed: Tensor, places: Tensor) -> Tensor:
-            nonlocal room
-            shape = batch.size, *packed.shape[1:]
-            own, room = room[: prod(shape)].view(shape), room[prod(shape) :]
-            values[point] = (own.copy_(like.values[point]) if like else own.zero_()).index_copy_(0, places, packed)
+            own = values[point]
+            (own.copy_(like.values[point]) if like else own.zero_()).index_copy_(0, places, packed)
             return packed
 
-        cached = (signal.at(n) for n in range(model.graph.n_layers) for signal in (Signal.ROTATED_KEYS, Signal.VALUES))
-        hooks = [Hook(point, partial(keep, point)) for point in (*outputs_and_streams(model.graph.n_layers), *cached)]
+        hooks = [Hook(point, partial(keep, point)) for point in values]
         return Record(batch, values, self.forward(batch, [*hooks, *edits], like, start).output)
 
 
@@ -139,9 +138,15 @@ def _if_lined_up(record: Record | None, batch: Batch) -> Record | None:
     return record if record and batch.lines_up_with(record.batch.source) else None
 
 
-def _one_block(n_bytes: int, device: torch.device) -> Tensor:
-    """Make room for a whole record. Many small tensors that last would keep the allocator from returning memory."""
-    if device != HOST:
-        return torch.empty(n_bytes, dtype=torch.uint8, device=device)
-    # numpy asks Linux for huge pages, which take a tenth of the time to fault in.
-    return torch.from_numpy(np.empty(n_bytes, np.uint8))
+def _room_for(model: Model, batch: Batch, points: Sequence[HookPoint]) -> dict[HookPoint, Tensor]:
+    """A record takes two blocks. Many small tensors that last would keep the allocator from returning memory."""
+    whole = [point for point in points if point.signal in (Signal.STREAM, Signal.MLP_ADDED)]
+    by_head, room = sorted(set(points) - set(whole)), dict[HookPoint, Tensor]()
+    for own, shape in ((whole, [model.width]), (by_head, [model.graph.n_heads, model.d_head])):
+        n_bytes = len(own) * batch.size * prod(shape) * model.dtype.itemsize
+        if batch.device == HOST:  # numpy asks Linux for huge pages, which take a tenth of the time to fault in
+            block = torch.from_numpy(np.empty(n_bytes, np.uint8))
+        else:
+            block = torch.empty(n_bytes, dtype=torch.uint8, device=batch.device)
+        room |= zip(own, block.view(model.dtype).view(len(own), batch.size, *shape).unbind(), strict=True)
+    return room

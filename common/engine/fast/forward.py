@@ -31,7 +31,8 @@ def attend(
     values: Float[Tensor, "places heads d_head"],
 ) -> Float[Tensor, "tokens heads d_head"]:
     padded, visible = queries.index_select(0, tokens.pad.flatten()), tokens.visible(layer.window)
-    q, k, v = (tensor.unflatten(0, (len(tokens.pad), -1)).transpose(1, 2) for tensor in (padded, keys, values))
+    shape = tokens.pad.shape[0], -1, *queries.shape[1:]
+    q, k, v = (tensor.reshape(shape).transpose(1, 2) for tensor in (padded, keys, values))
     if layer.cap is None:
         mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale)
     else:
