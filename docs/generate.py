@@ -107,10 +107,9 @@ def link(module: str, script: Any) -> str:
 
 
 def purpose(script: Any) -> str:
-    question = script.about.paragraph("Asks")
-    return (
-        f"**{script.about.title}.** {question and f'{question} '}Establishes: {script.about.paragraph('Establishes')}"
-    )
+    question, title = script.about.paragraph("Asks"), script.about.title
+    title += "" if title.endswith("?") else "."
+    return f"**{title}** {question and f'{question} '}Establishes: {script.about.paragraph('Establishes')}"
 
 
 def flags(script: Any) -> str:
