@@ -1,18 +1,18 @@
 """Interventions as data: a base run, the sites to overwrite, and where the new values come from."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from .prompts.pairs import Text
 from .units.directions import Direction, Subspace
 from .units.graph import EVERY_EDGE, Edge, Node
 from .units.hook_points import EVERY, HookPoint
 from .units.latents import ERROR, Latent
-from .units.sites import Member, Site, Vector
+from .units.sites import Member, Site, Unit, Vector
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -93,6 +93,7 @@ class Edit(NamedTuple):
 Edits = tuple[Edit, ...]  # a later one overrides an earlier one
 Senders = tuple[tuple[HookPoint, Edits], ...]  # how the edges into one input are patched, by their senders' outputs
 Input = tuple[int, str]  # a receiving head, and its q, k or v. An MLP and the logits have one input
+Wires = dict[tuple[Node, str], dict[Edits, set[Node]]]  # for each receiver's input, the senders that are patched alike
 
 
 @dataclass(frozen=True)
@@ -100,62 +101,75 @@ class Intervention:
     """An unpatched run and its patches. Equal interventions are computed once."""
 
     base: Source
-    patches: frozenset[tuple[Site, Donor]] = frozenset()
+    # By donor, since a null holds millions of patched edges, and an object for each would keep the collector busy.
+    patches: frozenset[tuple[Donor, frozenset[Site]]] = frozenset()
     # Units of two kinds can overlap, as an MLP and a feature of its output do. They are edited in this order.
     kinds: tuple[type, ...] = (HookPoint,)
     freezes_attention: bool = False  # every pattern stays as it is in the base
 
     def patched(self, sites: Iterable[Site], donor: Donor) -> "Intervention":
         """Add patches, which override the earlier ones wherever they overlap."""
-        new = dict.fromkeys(sites, donor)
-        whole = {unit for unit, at in new if at is None}
-        kept = {site: old for site, old in self.patches if site.unit not in whole}
-        if EVERY_EDGE in whole:
-            kept = {site: old for site, old in kept.items() if not isinstance(site.unit, Edge)}
+        if not (new := frozenset(sites)):
+            return self
+        kept = {old: {site for site in own if (site.unit, None) not in new} for old, own in self.patches}
+        if Site(EVERY_EDGE) in new:
+            kept = {old: {site for site in own if not isinstance(site.unit, Edge)} for old, own in kept.items()}
         types = {type(unit) for unit, _ in new}
         if kinds := [kind for kind in Latent.KINDS if kind in types]:
-            kept = {site: old for site, old in kept.items() if not _is_covered(site, new)}
-            # A labelled patch is applied last, so that of a whole basis needs these as exceptions.
-            wide = [site for site in kept if site.at and isinstance(site.unit, Latent) and site.unit.entry == EVERY]
-            new |= {Site(u, at): donor for basis, at in wide for u in whole if _vector(u) == basis}
-            # Directions are patched after the vector that they lie in, so a later patch of it must name them too.
-            for unit in (unit for unit, _ in kept if _subspace(unit)):
-                new |= {Site(unit, at): donor for other, at in new if isinstance(unit, Latent) and other == unit.basis}
+            kept = {old: {site for site in own if not _is_covered(site, new)} for old, own in kept.items()}
+            new = _with_implied(new, [site for own in kept.values() for site in own])
+        patches = {old: frozenset(own - new) for old, own in kept.items()}
+        patches[donor] = new | patches[donor] if donor in patches else new
         last = (*kinds, HookPoint) if Node in types else tuple(kinds)
         order = *(kind for kind in self.kinds if kind not in last), *last
-        return replace(self, patches=frozenset((kept | new).items()), kinds=order)
+        return replace(self, patches=frozenset(patch for patch in patches.items() if patch[1]), kinds=order)
+
+    @cached_property
+    def units(self) -> dict[tuple[str | None, Donor, bool], list[Unit]]:
+        """The patched units by position, donor, and whether they are edges. Those at all positions come first."""
+        units = defaultdict(list)
+        for donor, sites in self.patches:
+            for unit, at in sites:
+                units[at, donor, isinstance(unit, Edge)].append(unit)
+        return dict(sorted(units.items(), key=lambda item: item[0][0] or ""))
 
     @cached_property
     def edits(self) -> dict[Vector, Edits]:
         """The patches of all units but edges, by the vector that they change."""
-        edits = _by_vector((unit, at, donor) for (unit, at), donor in self.patches if not isinstance(unit, Edge))
+        others = ((at, donor, units) for (at, donor, are_edges), units in self.units.items() if not are_edges)
+        edits = _by_vector((cast(Member, unit), at, donor) for at, donor, units in others for unit in units)
         return dict(sorted(edits.items(), key=lambda item: self.kinds.index(type(item[0]))))
 
-    @cached_property
-    def edges(self) -> dict[Edge, Edits]:
-        """The patches of single edges, in the model's order."""
-        alike, edges = defaultdict(list), dict[Edge, Edits]()
-        for (unit, at), donor in self.patches:
-            if isinstance(unit, Edge) and unit != EVERY_EDGE:
-                alike[at, donor].append(unit)
-        for at, donor in sorted(alike, key=lambda key: key[0] or ""):
-            edits = (Edit(at, donor, (EVERY,)),)  # shared, since a null holds millions of patched edges
-            edges |= {edge: edges.get(edge, ()) + edits for edge in alike[at, donor]}
-        return {edge: edges[edge] for edge in sorted(edges)}
+    @property
+    def has_edges(self) -> bool:
+        return any(are_edges for _, _, are_edges in self.units)
 
     @cached_property
     def rest(self) -> Donor | None:
         """The donor of all edges that have no patch of their own, if there is one."""
-        return next((donor for site, donor in self.patches if site.unit == EVERY_EDGE), None)
+        return next((donor for (_, donor, _), units in self.units.items() if EVERY_EDGE in units), None)
+
+    def wires(self) -> Wires:
+        """List the patches of single edges, in the model's order. They would take too much memory to keep."""
+        wires: Wires = defaultdict(dict)
+        for (at, donor, are_edges), units in self.units.items():
+            senders, edit = defaultdict(set), Edit(at, donor, (EVERY,))
+            for sender, receiver, name in cast(list[Edge], units) if are_edges else ():
+                senders[receiver, name].add(sender)
+            senders.pop(EVERY_EDGE[1:], None)
+            for entered, new in senders.items():
+                parts: list[tuple[Edits, set[Node]]] = [((edit,), new.difference(*wires[entered].values()))]
+                for edits, old in wires[entered].items():
+                    parts += (edits, old - new), ((*edits, edit), old & new)
+                wires[entered] = dict(sorted((part for part in parts if part[1]), key=lambda part: min(part[1])))
+        return dict(sorted(wires.items()))
 
     @cached_property
     def inputs(self) -> dict[HookPoint, dict[Senders, list[Input]]]:
         """The patches of single edges, by where they are read. Inputs that see the same stream stand together."""
-        by_input: dict[tuple[Node, str], list[tuple[Node, str | None, Donor]]] = defaultdict(list)
-        for (sender, receiver, name), edits in self.edges.items():
-            by_input[receiver, name] += [(sender, edit.at, edit.donor) for edit in edits]
         grouped: dict[HookPoint, dict[Senders, list[Input]]] = {}
-        for (receiver, name), patches in sorted(by_input.items()):
+        for (receiver, name), alike in self.wires().items():
+            patches = ((sender, e.at, e.donor) for edits, own in alike.items() for sender in own for e in edits)
             senders = tuple((point, edits) for point, edits in _by_vector(patches).items() if type(point) is HookPoint)
             grouped.setdefault(receiver.reads, {}).setdefault(senders, []).append((receiver.head, name))
         return grouped
@@ -163,7 +177,7 @@ class Intervention:
     @cached_property
     def needs(self) -> dict[tuple[Donor, type[Vector]], list[Vector]]:
         """For each donor and kind of vector that values are taken from, the vectors that are edited with them."""
-        of_edges = {donor for site, donor in self.patches if isinstance(site.unit, Edge)}
+        of_edges = (donor for _, donor, are_edges in self.units if are_edges)
         needs: dict[tuple[Donor, type[Vector]], list[Vector]] = {(donor, HookPoint): [] for donor in of_edges}
         for vector, edits in self.edits.items():
             for donor in (edit.donor for edit in edits if not isinstance(edit.donor, Shift)):
@@ -176,8 +190,9 @@ class Intervention:
     @property
     def is_on_graph(self) -> bool:
         """Whether it patches only the model's own vectors and, if it patches edges, no stream that they lie in."""
-        has_edges = bool(self.rest or self.edges)
-        if self.freezes_attention or (has_edges and any(isinstance(site.unit, Direction) for site, _ in self.patches)):
+        has_edges = self.has_edges
+        others = (unit for (_, _, are_edges), units in self.units.items() if not are_edges for unit in units)
+        if self.freezes_attention or (has_edges and any(isinstance(unit, Direction) for unit in others)):
             return False
         return all(isinstance(one, HookPoint) and (one.is_node_output or not has_edges) for one in self.edits)
 
@@ -190,7 +205,17 @@ def _subspace(unit: Member | Edge) -> Subspace | None:
     return unit.subspace if isinstance(unit, Direction) and unit.entry != EVERY else None
 
 
-def _is_covered(site: Site, new: Mapping[Site, Donor]) -> bool:
+def _with_implied(new: frozenset[Site], earlier: Sequence[Site]) -> frozenset[Site]:
+    """Add the sites without which a new patch of latents would not override the earlier ones."""
+    # A labelled patch is applied last, so that of a whole basis needs these as exceptions.
+    wide = [site for site in earlier if site.at and isinstance(site.unit, Latent) and site.unit.entry == EVERY]
+    new |= {Site(unit, at) for basis, at in wide for unit, own in new if own is None and _vector(unit) == basis}
+    # Directions are patched after the vector that they lie in, so a later patch of it must name them too.
+    directions = [unit for unit, _ in earlier if isinstance(unit, Latent) and _subspace(unit)]
+    return new | {Site(unit, at) for unit in directions for other, at in new if other == unit.basis}
+
+
+def _is_covered(site: Site, new: frozenset[Site]) -> bool:
     """Say whether the site lies within a new patch of all latents of its basis."""
     unit = site.unit
     if not isinstance(unit, Latent) or unit.number == ERROR:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Concatenate, ParamSpec
@@ -63,9 +63,9 @@ class Selection(Population):
     def score(self, run: Intervention) -> Sample:
         return Sample(self, lambda: self.engine.scores([run], self.rows)[0], {(self, run): None}, self._bounds)
 
-    def check(self, sites: Collection[Site]) -> None:
+    def check(self, sites: frozenset[Site]) -> None:
         """A site that the model or the prompts do not have would otherwise be patched with no effect."""
-        if not (new := set(sites) - self._checked):
+        if not (new := sites - self._checked):
             return
         for site in new:
             if not isinstance(site, Site):
@@ -116,7 +116,7 @@ class Run:
                 f"A {type(donor).__name__} cannot be a donor. Give experiment.clean, experiment.twin, Fill.MEAN or "
                 "Fill.ZERO."
             )
-        self.selection.check(sites := list(sites))
+        self.selection.check(sites := frozenset(sites))
         return Run(self.selection, self.intervention.patched(sites, donor))
 
     def scale(self, sites: Iterable[Site], multiplier: float) -> "Run":

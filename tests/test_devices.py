@@ -1,5 +1,8 @@
 """Placement and memory, without a GPU."""
 
+import random
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -81,8 +84,12 @@ def test_the_stand_in_device_counts_what_would_wait():
     assert syncs.counts.total() == 7
 
 
-def syncs_of_patches(folder, set_up):
-    """Patch each site alone, on the host and on one device. The count is of a second round, when all is recorded."""
+def each_site(subject):
+    return [subject.clean.patch([site], subject.twin) for site in subject.sites()]
+
+
+def syncs_of_patches(folder, set_up, runs=each_site):
+    """Make the runs on the host and on one device. The count is of a second round, when all is recorded."""
 
     def patched(place, counts):
         model = borrow(place(AutoModelForCausalLM.from_pretrained(folder)), AutoTokenizer.from_pretrained(folder))
@@ -91,7 +98,7 @@ def syncs_of_patches(folder, set_up):
         with model.in_use():
             scores([subject.clean.patch(subject.sites(), subject.twin)])
             counts.clear()
-            return scores([subject.clean.patch([site], subject.twin) for site in subject.sites()])
+            return scores(runs(subject))
 
     expected = patched(lambda model: model, {})
     with devices.Syncs() as syncs:
@@ -106,6 +113,18 @@ def test_patches_of_heads_wait_only_for_their_scores(tiny_folder, circuit):
     claim = {"edges": circuit.split(",")} if "->" in circuit else circuit
     counts = syncs_of_patches(tiny_folder("llama"), lambda model: experiment(model, "ioi", claim, n_prompts=8))
     assert counts == {("per_prompt", "cpu"): 1}
+
+
+@pytest.mark.parametrize(("family", "alone"), [("llama", True), ("llama", False), ("gpt2", True)])
+def test_runs_of_many_edges_wait_only_for_their_scores(tiny_folder, family, alone):
+    def variants(subject):
+        sites = subject.sites()
+        lesser = [sites, *(random.Random(seed).sample(sites, len(sites) * 3 // 4) for seed in range(4))]
+        return [subject.alone(own) if alone else subject.clean.patch(own, subject.twin) for own in lesser]
+
+    claim = "L0H0,L0H1,L0H3,L1H1,L1H2,L2H0,L2H3,MLP0,MLP1,MLP2"
+    set_up = partial(experiment, prompts="ioi", circuit=claim, n_prompts=8, level="edges")
+    assert syncs_of_patches(tiny_folder(family), set_up, variants) == {("per_prompt", "cpu"): 1}
 
 
 def test_a_patch_of_a_feature_waits_once_for_its_sparse_donor(tiny_folder, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 
 import tiny
 from circuit_assay import Fill, Site
+from circuit_assay.common.engine.engine import Engine
 from circuit_assay.common.engine.fast.backend import FastBackend
 from circuit_assay.common.engine.fast.plan import plan
 from circuit_assay.common.errors import InputError
@@ -226,3 +227,16 @@ def test_a_failed_run_leaves_no_hook_behind(tiny_model, monkeypatch):
         once()
     assert hook_count() == hooks
     np.testing.assert_array_equal(once(), before)
+
+
+def test_scores_of_some_prompts_serve_fewer_in_any_order_but_not_others(tiny_model, monkeypatch):
+    def noised(subject, rows):
+        few = subject.on_rows(rows)
+        return few.clean.patch(few.sites(), few.twin).score.values
+
+    subject, other = (experiment(tiny_model("gpt2"), "ioi", "L1H2", n_prompts=8) for _ in range(2))
+    expected, computed, own = noised(other, range(8)), [], Engine.run
+    monkeypatch.setattr(Engine, "run", lambda *args: computed.append(sorted(args[1].indices)) or own(*args))
+    for rows in ([6, 1, 4, 3], [4, 6, 4], [1, 2]):
+        assert noised(subject, rows) == pytest.approx(expected[rows], abs=1e-5)
+    assert computed == [[1, 3, 4, 6], [1, 2]]

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 import tiny
 from circuit_assay import Fill, Site
 from circuit_assay.common.models.layer import Layer
-from circuit_assay.common.units.graph import EVERY_EDGE
+from circuit_assay.common.units.graph import EVERY_EDGE, LOGITS
 from helpers import MIXED, experiment, own_scores, scores
 
 
@@ -107,3 +107,37 @@ def test_a_run_that_differs_only_in_the_last_layer_computes_only_its_scored_toke
     scores([whole, *others])
     n_scored = len(subject.engine.batch(subject.rows).scored)
     assert sizes[subject.graph.n_layers - 1 :] == [n_scored] * (1 + len(others))
+
+
+def nested(subject, rest):
+    """Each input reads all that earlier ones do, so sums are built on sums. Some runs end their attention early."""
+    graph, rng = subject.graph, random.Random(1)
+    claims = []
+    for _ in range(24):
+        nodes = {graph.senders[0], LOGITS, *graph.mlps, *rng.sample(graph.heads, rng.choice([1, 3, 6]))}
+        first = rng.choice([0, 0, 1, 2]) if rest is None else 0
+        claims.append([e for e in graph.every_edge if {*e[:2]} <= nodes and e.receiver.layer >= first])
+    if rest is None:
+        return [subject.clean.patch(map(Site, edges), subject.twin) for edges in claims]
+    return [subject.alone(map(Site, edges), subject.ablation(rest)) for edges in claims]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "neox", "llama", *tiny.COUPLED])
+@pytest.mark.parametrize("rest", ["twin", "mean", None])
+def test_inputs_that_build_on_earlier_sums_equal_whole_passes(tiny_model, family, rest, monkeypatch):
+    monkeypatch.setattr("circuit_assay.common.engine.fast.rewired._MOST_SHIFTS", 0)
+    model = tiny_model(family, "float64")
+    subjects = (experiment(model, MIXED, "L0H0", backend=name, level="edges") for name in ("fast", "hooks"))
+    found, expected = (scores(nested(one, rest)) for one in subjects)
+    assert len(np.unique(expected.round(4), axis=0)) > 15
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_many_patched_edges_of_the_last_layer_leave_the_earlier_layers_to_the_record(tiny_model, monkeypatch):
+    monkeypatch.setattr("circuit_assay.common.engine.fast.rewired._MOST_SHIFTS", 0)
+    subject, layers, own = experiment(tiny_model("gpt2"), MIXED, "L0H0", level="edges"), [], Layer.mlp
+    float(subject.gap.point)
+    monkeypatch.setattr(Layer, "mlp", lambda layer, stream: layers.append(layer) or own(layer, stream))
+    late = [Site(edge) for edge in subject.universe if edge.receiver.layer == subject.graph.n_layers - 1]
+    scores([subject.clean.patch(late, subject.twin)])
+    assert layers == subject.model.blocks.layers[-1:]

@@ -96,7 +96,7 @@ class Batch:
     def first_change(self, run: Intervention) -> Positions:
         """Return the first position that a patch of this batch's source can change, if attention looks only back."""
         change = self.ends
-        for at, donor in {(site.at, donor) for site, donor in run.patches if donor is not Fill.KEEP}:
+        for at, donor in ((at, donor) for at, donor, _ in run.units if donor is not Fill.KEEP):
             # Elsewhere in the donor, a label's token has other values although the two texts begin alike.
             is_same_at_first = isinstance(donor, Source) and (at is None or self.lines_up_with(donor))
             differs = self.first_difference(donor) if isinstance(donor, Source) and is_same_at_first else 0

@@ -54,7 +54,7 @@ class Editor:
 
     def hooks(self, run: Intervention) -> list[Hook]:
         """Return the hooks that make all of a run's edits, but for those of edges."""
-        if not run.is_on_graph and (run.rest or run.edges):
+        if not run.is_on_graph and run.has_edges:
             raise NotApplicable("Edges cannot be patched in the same run as neurons, features or directions.")
         self.load(run)
         hooks = []

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Concatenate, ParamSpec, Self, cast
+from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -37,6 +37,7 @@ from .records import DonorValues, Record, RecordCache, Values, moved_rows
 from .transcoders import TranscoderValues
 
 P = ParamSpec("P")
+Key = TypeVar("Key", bound=Hashable)
 
 PerPrompt = NDArray[np.floating]  # with prompts along the first axis
 
@@ -88,8 +89,8 @@ class Engine(Chunker):
 
     def scores(self, runs: Sequence[Intervention], rows: Rows) -> list[PerPrompt]:
         """Return each run's score on each of these prompts. The runs that are new are computed together."""
-        known = self._recall(runs, rows)
-        if new := [run for run in dict.fromkeys(runs) if run not in known]:
+        known, new = self._recall(runs, rows)
+        if new:
             with torch.no_grad():
                 table = self.per_prompt(rows, lambda batch, done: self.run(batch, new, done).T)
             known.update(zip(new, table.T.astype(np.float64), strict=True))
@@ -100,17 +101,23 @@ class Engine(Chunker):
     ) -> PerPrompt:
         """Read something other than a score, and remember it likewise."""
         key = reading, args, *kwargs.items()
-        known = self._recall([key], rows)
-        if key not in known:
+        known, missing = self._recall([key], rows)
+        if missing:
             known[key] = reading(self, rows, *args, **kwargs)
         return known[key]
 
-    def _recall(self, keys: Iterable[Hashable], rows: Rows) -> dict[Hashable, PerPrompt]:
-        """Return what is known of these rows, after adding what is known of all prompts under these keys."""
+    def _recall(self, keys: Iterable[Key], rows: Rows) -> tuple[dict[Hashable, PerPrompt], list[Key]]:
+        """Return what is known of these rows, also from larger sets of rows, and the keys that are still missing."""
         self.model.require_unchanged()
-        known, of_all = self._known[rows], self._known[self.prompts.rows]
-        known |= {key: of_all[key][list(rows)] for key in keys if key not in known and key in of_all}
-        return known
+        known = self._known[rows]
+        missing = dict.fromkeys(key for key in keys if key not in known)
+        for more, theirs in self._known.items():
+            if (held := [key for key in missing if key in theirs]) and set(rows) <= set(more):
+                numbers = list(map({row: number for number, row in enumerate(more)}.__getitem__, rows))
+                for key in held:
+                    known[key] = theirs[key][numbers]
+                    del missing[key]
+        return known, list(missing)
 
     # Runs on one batch
 

@@ -75,7 +75,7 @@ def generate(engine: Engine, run: Intervention, rows: Rows, decoding: Decoding) 
         raise NotApplicable(f"{model.name} does not predict its own next token, so it cannot generate.")
     if run.freezes_attention:
         raise NotApplicable("New tokens have no unpatched attention patterns, so attention cannot be frozen.")
-    if run.rest or run.edges:
+    if run.has_edges:
         raise NotApplicable("Edges cannot be patched while text is generated. Test their nodes, with --level nodes.")
     model.require_unchanged()
     known = _known(engine, run, decoding)
@@ -139,7 +139,7 @@ def _of_batch(
 
 def _require_donor_values(run: Intervention, batch: Batch) -> None:
     new = batch.places_from(batch.ends + 1)
-    for at in {site.at for site, donor in run.patches if isinstance(donor, Source | Swap | Computed | Scaled)}:
+    for at in {at for at, donor, _ in run.units if isinstance(donor, Source | Swap | Computed | Scaled)}:
         if len(new) and (at is None or batch.mask(at)[new].any()):
             raise NotApplicable(
                 "The edit covers the new tokens, for which a twin has no values. Ablate to zero or to the mean, or "

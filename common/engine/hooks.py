@@ -52,7 +52,7 @@ class HooksBackend(Backend):
     ) -> Outputs:
         for run in runs:
             hooks, watched = editor.hooks(run), dict[HookPoint, Tensor]()
-            hooks += _EdgeHooks(run, editor).hooks() if run.rest or run.edges else []
+            hooks += _EdgeHooks(run, editor).hooks() if run.has_edges else []
             output = self.forward(editor.batch, hooks + keeping([watch.point] if watch else [], watched)).output
             if watch:
                 output = watched[watch.point].to(output.device)[editor.batch.places(watch.at)]
@@ -70,7 +70,7 @@ class _EdgeHooks:
 
     def __init__(self, run: Intervention, editor: Editor) -> None:
         self._wiring, self._editor, model, batch = Wiring.of(run), editor, editor.model, editor.batch
-        table = torch.empty(len(self._wiring.rows), batch.size, model.width, dtype=model.dtype, device=batch.device)
+        table = torch.empty(len(self._wiring.changes), batch.size, model.width, dtype=model.dtype, device=batch.device)
         self._changes = Changes(editor, run.rest, torch.arange(batch.size, device=batch.device), table)
         # The reference stream less the live one, as it is now and as it was before the current layer.
         self._drift = self._drift_before = table.new_zeros(table.shape[1:])
@@ -103,7 +103,7 @@ class _EdgeHooks:
         reads_before = is_heads or (point.signal == Signal.MLP_STREAM and self._editor.model.graph.parallel)
         drift = (self._drift_before if reads_before else self._drift).to(streams.device)
         reference = (streams[:, 0, 0] if is_heads else streams) + drift
-        own = self._changes.added(reference, list(inputs.values())) if inputs else reference[None]
+        own = self._changes.added(reference, list(inputs.values()), {}) if inputs else reference[None]
         if not is_heads:
             return own[0]
         streams = reference[:, None, None].repeat(1, *streams.shape[1:3], 1)

@@ -7,26 +7,29 @@ change, so it is computed once, into a row of a table. A layer's inputs are then
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import Self, cast
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..interventions import Donor, Edit, Edits, Fill, Input, Intervention, Source
+from ..interventions import Donor, Edit, Edits, Fill, Input, Intervention, Source, Wires
+from ..models.placement import upload
 from ..units.graph import EMBED, LOGITS, Node
 from ..units.hook_points import EVERY, HookPoint, Signal
 from .editor import Editor
 
-Change = tuple[Node, Edits]  # a sender, and the edits of its output that an edge carries
-Sent = tuple[Edits, tuple[int, ...], int]  # such edits, the heads that send this change, and their first row
+Sent = tuple[Edits, tuple[int, ...], int]  # the edits that some edges carry, the heads that send them, their first row
 TableRows = tuple[int, ...]
+Sums = dict[TableRows, Tensor]
 
 _KEPT: Edits = (Edit(None, Fill.KEEP, (EVERY,)),)
+MOST_SUMS = 4  # that one layer's heads leave for later inputs
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,12 @@ class Wiring:
     """A run's edge patches, by receiver and input."""
 
     run: Intervention
-    listed: Mapping[Node, Mapping[str, Sequence[Change]]]
+    listed: Wires
     computed: frozenset[Node] | None = None  # the nodes whose live output matters; None is all
 
     @classmethod
     def of(cls, run: Intervention) -> Self:
-        listed: dict[Node, dict[str, list[Change]]] = {}
-        for (sender, receiver, name), edits in run.edges.items():
-            listed.setdefault(receiver, {}).setdefault(name, []).append((sender, edits))
-        return cls(run, listed)
-
-    def computes(self, node: Node) -> bool:
-        return self.computed is None or node in self.computed
+        return cls(run, run.wires())
 
     def pruned(self, couples_heads: bool, lines_up: bool) -> "Wiring":
         """Leave out what cannot reach the logits, and the nodes that can only repeat the donor's run."""
@@ -54,51 +51,56 @@ class Wiring:
         # On tokens that are matched across another length, a node does not repeat the donor's output.
         listed = self._moving() if lines_up else self.listed
         computed = {LOGITS}
-        for receiver in sorted(listed, reverse=True):
+        for (receiver, _), alike in reversed(listed.items()):
             if receiver in computed:
-                changes = (change for changes in listed[receiver].values() for change in changes)
-                computed.update(sender for sender, edits in changes if _is_live(edits))
-        return Wiring(self.run, {node: listed[node] for node in listed if node in computed}, frozenset(computed))
+                computed.update(*(senders for edits, senders in alike.items() if _is_live(edits)))
+        return Wiring(
+            self.run, {one: alike for one, alike in listed.items() if one[0] in computed}, frozenset(computed)
+        )
 
-    def _moving(self) -> dict[Node, dict[str, list[Change]]]:
+    def _moving(self) -> Wires:
         """Return the edges that can carry anything but the donor's value."""
-        moved = {EMBED, *(site.unit for site, _ in self.run.patches if isinstance(site.unit, Node))}
+        moved = {EMBED}.union(*(units for (_, _, are_edges), units in self.run.units.items() if not are_edges))
         listed, as_rest = {}, (Edit(None, cast(Donor, self.run.rest), (EVERY,)),)
-        for receiver in sorted(self.listed):
-            inputs = {
-                name: [c for c in changes if (c[0] in moved if c[1] == _KEPT else c[1] != as_rest)]
-                for name, changes in self.listed[receiver].items()
-            }
-            if any(inputs.values()):
-                listed[receiver] = {name: changes for name, changes in inputs.items() if changes}
+        for (receiver, name), alike in self.listed.items():
+            parts = (
+                (edits, own & moved if edits == _KEPT else own) for edits, own in alike.items() if edits != as_rest
+            )
+            if moving := {edits: senders for edits, senders in parts if senders}:
+                listed[receiver, name] = moving
                 moved.add(receiver)
         return listed
 
     @cached_property
-    def rows(self) -> dict[Change, int]:
-        """Each change's row of the table: by hook point, and then by how it is edited."""
-        changes = dict.fromkeys(c for inputs in self.listed.values() for changes in inputs.values() for c in changes)
-        order = {edits: number for number, edits in enumerate(dict.fromkeys(edits for _, edits in changes))}
-        ordered = sorted(changes, key=lambda change: (change[0][:2], order[change[1]], change[0]))
-        return {change: row for row, change in enumerate(ordered)}
+    def changes(self) -> list[tuple[Node, Edits]]:
+        """The table's rows: a sender with the edits of its output that an edge carries, by hook point and edits."""
+        senders: dict[Edits, set[Node]] = defaultdict(set)
+        for alike in self.listed.values():
+            for edits, own in alike.items():
+                senders[edits] |= own
+        found = [(node, edits) for edits, own in senders.items() for node in sorted(own)]
+        return sorted(found, key=lambda change: change[0][:2])
 
     @cached_property
     def sent(self) -> dict[HookPoint, list[Sent]]:
         """The changes that leave each hook point."""
-        sent = defaultdict(list)
-        for (point, edits), alike in groupby(self.rows, lambda change: (change[0].vector, change[1])):
-            changes = list(alike)
-            sent[point].append((edits, tuple(sender.head for sender, _ in changes), self.rows[changes[0]]))
+        sent, row = defaultdict(list), 0
+        for (point, edits), alike in groupby(self.changes, lambda change: (change[0].vector, change[1])):
+            sent[point].append((edits, heads := tuple(sender.head for sender, _ in alike), row))
+            row += len(heads)
         return dict(sent)
 
     @cached_property
     def received(self) -> dict[HookPoint, dict[Input, TableRows]]:
         """For each input at a hook point, the rows that it adds."""
-        received: dict[HookPoint, dict[Input, TableRows]] = {}
-        for receiver, inputs in sorted(self.listed.items()):
-            rows = {(receiver.head, name): tuple(map(self.rows.__getitem__, own)) for name, own in inputs.items()}
-            received.setdefault(receiver.reads, {}).update(rows)
-        return received
+        row_of: dict[Edits, dict[Node, int]] = defaultdict(dict)
+        for row, (sender, edits) in enumerate(self.changes):
+            row_of[edits][sender] = row
+        received: dict[HookPoint, dict[Input, TableRows]] = defaultdict(dict)
+        for (receiver, name), alike in self.listed.items():
+            rows = (row for edits, senders in alike.items() for row in map(row_of[edits].__getitem__, senders))
+            received[receiver.reads][receiver.head, name] = tuple(sorted(rows))
+        return dict(received)
 
 
 def _is_live(edits: Edits) -> bool:
@@ -106,7 +108,10 @@ def _is_live(edits: Edits) -> bool:
 
 
 class Changes:
-    """The table of one run, at some places. The senders fill it as the pass goes."""
+    """The table of one run, at some places. The senders fill it as the pass goes.
+
+    A tensor that it is given may hold only the first of those places, and then so does the result.
+    """
 
     def __init__(
         self,
@@ -115,7 +120,7 @@ class Changes:
         places: Int[Tensor, " tokens"],
         table: Float[Tensor, "rows tokens d"],
     ) -> None:
-        self._editor, self._rest, self.places, self._table = editor, rest, places, table
+        self._editor, self._rest, self._places, self._table = editor, rest, places, table
 
     def reference(self, point: HookPoint, live: Tensor) -> Tensor:
         """Return what the unlisted edges carry from a hook point."""
@@ -123,34 +128,46 @@ class Changes:
 
     def send(self, point: HookPoint, sent: Sequence[Sent], live: Tensor, reference: Tensor) -> None:
         for edits, senders, first in sent:
-            carried, rows = live if edits == _KEPT else self._carried(point, live, edits), self._table[first:]
+            carried = live if edits == _KEPT else self._carried(point, live, edits)
+            rows = self._table[first : first + len(senders), : len(live)]
             if point.signal == Signal.HEADS:
-                heads = list(senders)
-                new, old = (self._editor.as_written(point, output)[:, heads] for output in (carried, reference))
-                change = (new - old).transpose(0, 1).to(rows.device)
-                torch.bmm(
-                    change, self._editor.model.output_weight(point.layer)[heads].to(rows.device), out=rows[: len(heads)]
-                )
+                heads, weight = np.array(senders), self._editor.model.output_weight(point.layer)
+                change = self._editor.as_written(point, carried) - self._editor.as_written(point, reference)
+                change = change.index_select(1, upload(heads, change.device)).transpose(0, 1)
+                weight = weight.index_select(0, upload(heads, weight.device))
+                torch.bmm(change.to(rows.device), weight.to(rows.device), out=rows)
             else:
                 torch.sub(carried.to(rows.device), reference.to(rows.device), out=rows[0])
 
-    def added(self, stream: Float[Tensor, "tokens d"], inputs: Sequence[TableRows]) -> Float[Tensor, "inputs tokens d"]:
-        """Return the reference stream with each input's rows added."""
-        table, n_rows = self._table, 1 + max(map(max, inputs))
+    def added(
+        self, stream: Float[Tensor, "tokens d"], inputs: Sequence[TableRows], sums: Sums
+    ) -> Float[Tensor, "inputs tokens d"]:
+        """Return the reference stream with each input's rows added.
+
+        An input often reads all that an earlier one does, and a little more. So it starts from one of the `sums` that
+        the run has made, and may add its own to them.
+        """
+        table, n_rows = self._table[:, : len(stream)], 1 + max(map(max, inputs))
         stream, device = stream.to(table.device), stream.device
+        starts = [max(filter(set(rows).issuperset, sums), key=len, default=()) for rows in inputs]
         # A product reads every row once, and sums read one for each edge.
-        if sum(map(len, inputs)) > n_rows:
-            mask = torch.zeros(len(inputs), n_rows)
+        if sum(map(len, inputs)) - sum(map(len, starts)) > n_rows:
+            mask = np.zeros((len(inputs), n_rows), np.float32)
             mask[[n for n, rows in enumerate(inputs) for _ in rows], [row for rows in inputs for row in rows]] = 1
-            sums = torch.addmm(stream.flatten(), mask.to(table), table[:n_rows].flatten(1))
-            return sums.view(len(inputs), *stream.shape).to(device)
-        sums = table.new_empty(len(inputs), *stream.shape)
-        for total, (first, *others) in zip(sums, inputs, strict=True):
-            torch.add(stream, table[first], out=total)
-            for row in others:
-                total += table[row]
-        return sums.to(device)
+            totals = torch.addmm(stream.flatten(), upload(mask, table.device).to(table), table[:n_rows].flatten(1))
+            return totals.view(len(inputs), *stream.shape).to(device)
+        totals = table.new_empty(len(inputs), *stream.shape)
+        for total, rows, start in zip(totals, inputs, starts, strict=True):
+            parts = [sums[start][: len(stream)]] if start else []
+            parts += (table[row] for row in rows if row not in start)
+            own = parts[0] if len(parts) == 1 else parts[0] + parts[1]
+            for part in parts[2:]:
+                own += part
+            torch.add(stream, own, out=total)
+            if len(inputs) <= MOST_SUMS:
+                sums[rows] = own
+        return totals.to(device)
 
     def _carried(self, point: HookPoint, live: Tensor, edits: Edits) -> Tensor:
         rest = (Edit(None, self._rest, (EVERY,)),) if self._rest else ()
-        return self._editor.edited(point, (*rest, *edits), live, self.places)
+        return self._editor.edited(point, (*rest, *edits), live, self._places[: len(live)])

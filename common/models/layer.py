@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from ..errors import NotApplicable
 from ..units.graph import QKV
+from .placement import HOST
 from .products import Linear, linear, upcast
 
 Step = Callable[[Tensor], Tensor]
@@ -93,8 +95,8 @@ class Layer:
         """Queries, keys and values, each as `project` gives them."""
         if heads is None:
             return [self._by_head(name, raw) for name, raw in zip(QKV, self.qkv(normed), strict=True)]
-        inputs = [(head, name) for name in QKV for head in heads]
-        return list(self.project_inputs(inputs, normed).transpose(0, 1).split(len(heads), dim=1))
+        projected = list(self.project_inputs([(head, name) for name in QKV for head in heads], normed))
+        return [torch.stack(projected[n * len(heads) : (n + 1) * len(heads)], dim=1) for n in range(len(QKV))]
 
     def project(self, name: str, normed: Float[Tensor, "tokens d"]) -> Float[Tensor, "tokens heads d_head"]:
         """Shared keys and values are repeated, so that each head's can be changed alone."""
@@ -102,23 +104,21 @@ class Layer:
 
     def project_inputs(
         self, inputs: Sequence[tuple[int, str]], normed: Float[Tensor, "*inputs tokens d"]
-    ) -> Float[Tensor, "inputs tokens d_head"]:
+    ) -> Sequence[Float[Tensor, "tokens d_head"]]:
         """Project each head's input from one stream or from one for each, as if the whole layer read that stream."""
-        if any(self.projections[name].norm for _, name in inputs):
-            if normed.ndim == 2:
-                whole = {name: self.project(name, normed) for name in {name for _, name in inputs}}
-                return torch.stack([whole[name][:, head] for head, name in inputs])
-            return torch.stack([self.project(name, own)[:, h] for (h, name), own in zip(inputs, normed, strict=True)])
-        weights, biases = zip(*(self._weights(*one) for one in inputs), strict=True)
-        bias = None if biases[0] is None else torch.stack(biases)
-        # Stacked along the axis that leaves the model's own rows unbroken.
-        weight = torch.stack(weights) if weights[0].stride(1) == 1 or normed.ndim > 2 else None
-        if normed.ndim == 2:
-            joint = torch.cat([own.T for own in weights], dim=1).T if weight is None else weight.flatten(0, 1)
-            products = linear(normed, joint, None if bias is None else bias.flatten())
-            return torch.unflatten(products, 1, (len(inputs), -1)).transpose(0, 1)
-        assert weight is not None
-        return normed @ weight.mT if bias is None else torch.baddbmm(bias[:, None], normed, weight.mT)
+        spans_heads = any(self.projections[name].norm for _, name in inputs)
+        if normed.ndim == 2 and (spans_heads or 2 * len(inputs) > len(QKV) * self.n_heads):
+            whole = dict(zip(QKV, self.project_all(normed), strict=True))
+            return [whole[name][:, head] for head, name in inputs]
+        if spans_heads:
+            return [self.project(name, own)[:, head] for (head, name), own in zip(inputs, normed, strict=True)]
+        products = [self._of_head[name][head] for head, name in inputs]
+        if normed.device == HOST:  # copying the weights into one product would take longer than it saves
+            return [product(normed if normed.ndim == 2 else normed[n]) for n, product in enumerate(products)]
+        projected = normed @ torch.stack([product.weight for product in products]).mT
+        if biases := [product.bias for product in products if product.bias is not None]:
+            projected = projected + torch.stack(biases)[:, None]
+        return projected.unbind()
 
     def project_back(
         self, stream: Float[Tensor, "tokens d"], qkv: Sequence[Tensor], gradients: Sequence[Tensor], out: Tensor
@@ -174,10 +174,14 @@ class Layer:
         sharing = self.n_heads // groups.shape[1]
         return groups if sharing == 1 else groups.repeat_interleave(sharing, dim=1)
 
-    def _weights(self, head: int, name: str) -> tuple[Tensor, Any]:
-        weight, bias, _ = self.projections[name]
-        group = head * len(weight) // self.n_heads
-        return weight[group], None if bias is None else bias[group]
+    @cached_property
+    def _of_head(self) -> dict[str, list[Linear]]:
+        """The raw projection to each head's query, key and value."""
+        products = {}
+        for name, (weight, bias, _) in self.projections.items():
+            groups = [Linear(own, None if bias is None else bias[n], self.out.packs) for n, own in enumerate(weight)]
+            products[name] = [groups[head * len(groups) // self.n_heads] for head in range(self.n_heads)]
+        return products
 
 
 def through_norm(norm: Norm | None, tensor: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ PREFER_ONEDNN = (
     and "AMD" in _CPU.get("cpu_name", "")
 )
 # Below this many multiplications, oneDNN takes longer to set up for a new shape than it saves.
-LEAST_WORK = 2**23
+LEAST_WORK = 2**22
 _USUAL_TOKENS = 256
 
 

@@ -23,7 +23,7 @@ from ..records import Record, RecordCache
 from .forward import QKV_SIGNALS, Forward, SideBySide
 from .plan import passes, plan, root_of
 from .replay import Replay, sending_points
-from .rewired import needs_rewiring, rewired_outputs
+from .rewired import has_many_edges, rewired_outputs
 
 _TABLES = 4  # stream, head outputs, keys and values
 _SHARE_FOR_TABLES = 0.25  # larger tables are no faster, and the allocator would fetch fresh pages for each
@@ -63,7 +63,8 @@ class FastBackend(Backend):
                 hooked.append(run)
             else:
                 editor.load(run)
-                (rewired if needs_rewiring(run) else by_root[root_of(run, self._model.graph)]).append(run)
+                rewires = run.rest is not None or (not watch and has_many_edges(run))
+                (rewired if rewires else by_root[root_of(run, self._model.graph)]).append(run)
         assert not (watch and (hooked or rewired))
         yield from self._hooked(hooked, editor, records.budget, done)
         yield from rewired_outputs(rewired, editor, records.budget, done)

@@ -66,20 +66,22 @@ def step_of(point: HookPoint) -> int:
 
 def root_of(run: Intervention, graph: Graph) -> Intervention:
     """Return the run's patches of heads at all positions if they leave no head out, and otherwise its base."""
-    everywhere = frozenset(
-        (site, donor)
-        for site, donor in run.patches
-        if site.at is None
-        and isinstance(site.unit, Node)
-        and site.unit.kind == Kind.HEAD
-        and not (donor is Fill.KEEP or isinstance(donor, Swap))
-    )
-    return Intervention(run.base, everywhere if len(everywhere) == len(graph.heads) else frozenset())
+    everywhere = {
+        donor: frozenset(site for site in sites if site.at is None and _is_head(site.unit))
+        for donor, sites in run.patches
+        if not (donor is Fill.KEEP or isinstance(donor, Swap))
+    }
+    has_all = sum(map(len, everywhere.values())) == len(graph.heads)
+    return Intervention(run.base, frozenset(patch for patch in everywhere.items() if has_all and patch[1]))
+
+
+def _is_head(unit: Unit) -> bool:
+    return isinstance(unit, Node) and unit.kind == Kind.HEAD
 
 
 def plan(root: Intervention, runs: Sequence[Intervention], batch: Batch, n_layers: int) -> list[Branch]:
     """Do points 2 to 5. In the arrays, row 0 is the root and each other row a run."""
-    labels = list(dict.fromkeys([None, END, *(site.at for run in runs for site, _ in run.patches)]))
+    labels = list(dict.fromkeys([None, END, *(at for run in runs for at, _, _ in run.units)]))
     firsts = np.stack([batch.first(label) for label in labels])  # by label and prompt
     codes = _codes([root, *runs], labels, n_layers)
     order = _usual_first(codes[1:].reshape(len(runs), -1))
@@ -145,8 +147,9 @@ def _codes(runs: Sequence[Intervention], labels: Sequence[str | None], n_layers:
     known: dict[frozenset[object], int] = {}
     for row, run in enumerate(runs):
         cells = defaultdict(list)
-        for patch in run.patches:
-            cells[_first_step(patch[0].unit, n_layers), labels.index(patch[0].at)].append(patch)
+        for (at, donor, _), units in run.units.items():
+            for unit in units:
+                cells[_first_step(unit, n_layers), labels.index(at)].append((unit, donor))
         for cell, patches in cells.items():
             codes[row, *cell] = known.setdefault(frozenset(patches), len(known) + 1)
     return codes

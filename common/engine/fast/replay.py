@@ -22,7 +22,8 @@ from .tiles import Slots, Tile
 
 def sending_points(branches: Sequence[Branch]) -> set[HookPoint]:
     """Return the hook points whose values must be kept, since patched edges leave them."""
-    return {edge.sender.vector for branch in branches for edge in branch.run.edges}
+    groups = (senders for branch in branches for inputs in branch.run.inputs.values() for senders in inputs)
+    return {point for senders in groups for point, _ in senders}
 
 
 class Replay:

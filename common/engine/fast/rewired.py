@@ -2,7 +2,7 @@
 
 A run is a list of steps: the embedding, and then each layer's heads and its MLP. The runs are sorted so that those
 which begin alike follow each other, and each starts at the first step in which it differs from the one before. What the
-earlier steps sent is still in the table then. After a run's last attention, only the scored tokens are computed.
+earlier steps sent is still in the table then. From a run's last attention on, only the scored tokens are computed.
 """
 
 from collections import defaultdict
@@ -17,28 +17,32 @@ from torch import Tensor
 
 from ...interventions import Donor, Edits, Input, Intervention, Source
 from ...reporter import Done
-from ...units.graph import EMBED, LOGITS, QKV, Graph, Kind, Node, mlp
+from ...units.graph import EMBED, LOGITS, QKV, Graph, Kind, Node, head, mlp
 from ...units.hook_points import HookPoint, Signal
 from ..backend import Outputs
 from ..batch import Positions
 from ..editor import Editor
 from ..packing import Packed
-from ..wiring import Changes, Sent, TableRows, Wiring
+from ..wiring import MOST_SUMS, Changes, Sent, Sums, TableRows, Wiring
 from .forward import attend
 
-_MOST_GROUPS = 32  # of inputs that are patched alike. Up to so many, replay is faster
+_MOST_SHIFTS = 32  # Replay works out a sender's change anew for each stream that reads it. Up to so many, it is faster
 _RUNS_SORTED = 1024  # enough for the variants of several circuits, and few enough to hold their steps
 _RUNS_READ = 64  # at once, since a score may need all their logits
 _CPU_TOKENS = 400  # few enough for a layer's inputs to stay near the cache
 
 
-def needs_rewiring(run: Intervention) -> bool:
-    return run.rest is not None or (not run.edits and sum(map(len, run.inputs.values())) > _MOST_GROUPS)
+def has_many_edges(run: Intervention) -> bool:
+    """Say whether it patches nothing but edges, and so many that replay would be slower."""
+    streams = (senders for inputs in run.inputs.values() for senders in inputs)
+    return not run.edits and sum(map(len, streams)) > _MOST_SHIFTS
 
 
 def rewired_outputs(runs: Sequence[Intervention], editor: Editor, budget: int, done: Done) -> Outputs:
     model, batch, alike = editor.model, editor.batch, defaultdict(list)
     at_once = max(1, min(_RUNS_SORTED, budget // 4 // (len(batch.scored) * model.bytes_per_stream)))
+    # Beside the table, a token has one layer's inputs, and each step's streams and sums.
+    n_streams = 6 * model.graph.n_heads + (7 + MOST_SUMS) * model.graph.n_layers
     for run in runs:
         alike[run.rest, batch.first_change(run).tobytes()].append(run)
     for members in alike.values():
@@ -48,9 +52,9 @@ def rewired_outputs(runs: Sequence[Intervention], editor: Editor, budget: int, d
             steps, n_rows = {}, 0
             for run in members[first : first + at_once]:
                 wiring = Wiring.of(run).pruned(model.couples_heads, lines_up)
-                steps[run], n_rows = _steps(wiring, model.graph), max(n_rows, len(wiring.rows))
+                steps[run], n_rows = _steps(wiring, model.graph), max(n_rows, len(wiring.changes))
             order = _alike_together(steps)
-            most = budget // (model.bytes_per_stream * (n_rows + 6 * model.graph.n_heads))
+            most = budget // (model.bytes_per_stream * (n_rows + n_streams))
             most = min(most, _CPU_TOKENS) if batch.device.type == "cpu" else most
             outputs: dict[Intervention, list[Tensor]] = defaultdict(list)
             for rows in _row_ranges(batch.lengths - start, most):
@@ -66,30 +70,45 @@ class _Step(NamedTuple):
     """All that a run does at one place in the model. Two runs are the same for as long as their steps are."""
 
     node: Node  # the first of a layer's heads stands for them all
-    computed: tuple[int, ...]  # the heads whose live output matters. An MLP is its own head 0
+    computed: tuple[int, ...]  # the heads whose live output matters and is not recorded. An MLP is its own head 0
     received: tuple[tuple[Input, TableRows], ...]
     edits: Edits
     sent: tuple[Sent, ...]
-    only_scored: bool
+
+
+class _Taken(NamedTuple):
+    """A step of the last run, with what later steps need of it."""
+
+    step: _Step
+    stream: Tensor  # the reference after it, at the tokens that it computed
+    sums: Sums
 
 
 def _steps(wiring: Wiring, graph: Graph) -> list[_Step]:
-    groups, steps, only_scored = list[Sequence[Node]]([[EMBED]]), [], True
-    for layer in range(graph.n_layers):
-        groups += [graph.heads[layer * graph.n_heads : (layer + 1) * graph.n_heads], (mlp(layer),)]
-    for nodes in reversed(groups):
-        node, computed = nodes[0], tuple(one.head for one in nodes if wiring.computes(one))
-        only_scored &= not (computed and node.kind == Kind.HEAD)
-        received, sent = wiring.received.get(node.reads, {}).items(), wiring.sent.get(node.vector, ())
-        edits = wiring.run.edits.get(node.vector, ())
-        steps.append(_Step(node, computed, tuple(received), edits, tuple(sent), only_scored))
-    return [*reversed(steps), _Step(LOGITS, (0,), tuple(wiring.received.get(LOGITS.reads, {}).items()), (), (), True)]
+    computed: dict[tuple[int, Kind], list[int]] = defaultdict(list)
+    # Where the unlisted edges stay as they are, so does the base's run until its first patched input.
+    first = min(wiring.listed)[0] if wiring.run.rest is None else EMBED
+    for node in sorted(wiring.computed or (*graph.senders, LOGITS)):
+        computed[node[:2]] += [node.head] if node[:2] >= first[:2] else []
+
+    def step(node: Node) -> _Step:
+        point, received = node.vector, wiring.received.get(node.reads, {}).items()
+        edits, sent = wiring.run.edits.get(point, ()), tuple(wiring.sent.get(point, ()))
+        return _Step(node, tuple(computed[node[:2]]), tuple(received), edits, sent)
+
+    layers = (node for layer in range(graph.n_layers) for node in (head(layer, 0), mlp(layer)))
+    return list(map(step, (EMBED, *layers, LOGITS)))
 
 
 def _alike_together(steps: dict[Intervention, list[_Step]]) -> list[Intervention]:
     """Sort the runs as a dictionary sorts words, so that a beginning which several share is computed once."""
     numbers: dict[_Step, int] = {}
-    return sorted(steps, key=lambda run: [numbers.setdefault(step, len(numbers)) for step in steps[run]])
+    longest_first = sorted(steps, key=lambda run: -_last_attention(steps[run]))  # their tokens serve the others too
+    return sorted(longest_first, key=lambda run: [numbers.setdefault(step, len(numbers)) for step in steps[run]])
+
+
+def _last_attention(steps: Sequence[_Step]) -> int:
+    return max((n for n, step in enumerate(steps) if step.computed and step.node.kind == Kind.HEAD), default=0)
 
 
 def _row_ranges(n_tokens: Positions, most: int) -> list[range]:
@@ -108,88 +127,91 @@ class _Rows:
         every, scored = (tokens.on_host for tokens in (batch.packed(start), batch.scored))
         every, scored = (places[(places >= own.start) & (places < own.stop)] for places in (every, scored))
         places = np.concatenate([scored, np.setdiff1d(every, scored)])  # the scored tokens are then a slice
-        self._places, self._tokens = batch.tensor(places), Packed.of(places - own.start, batch.width, batch.device)
-        self._rotation = model.blocks.rotation(self._tokens.positions, batch.width)
+        self._places = batch.tensor(places)
+        self._all, self._scored = (Packed.of(one - own.start, batch.width, batch.device) for one in (places, scored))
+        self._rotation = model.blocks.rotation(self._all.positions, batch.width)
         table = self._base[EMBED.vector].new_empty(n_changes, len(places), model.width)
-        self._all = Changes(editor, rest, self._places, table)
-        self._scored = Changes(editor, rest, self._places[: len(scored)], table[:, : len(scored)])
+        self._changes = Changes(editor, rest, self._places, table)
         self._references: dict[HookPoint, tuple[Tensor, Tensor]] = {}  # the donor's output, and the stream after it
-        self._taken: list[tuple[_Step, Tensor]] = []  # the last run's steps, each with the reference stream after it
+        self._taken: list[_Taken] = []
 
     def output(self, steps: Sequence[_Step]) -> Float[Tensor, "scored d"]:
-        fork = next((n for n, (taken, _) in enumerate(self._taken) if taken != steps[n]), len(self._taken))
-        del self._taken[fork:]
-        for step in steps[fork:-1]:
-            self._taken.append((step, self._write(step, self._computed(step))))
-        return self._blocks.final_norm(self._input(steps[-1], self._taken[-1][1]))
+        last = _last_attention(steps)
+        for number, step in enumerate(steps[:-1]):
+            tokens = self._all if number < last else self._scored
+            taken = self._taken[number] if number < len(self._taken) else None
+            if not taken or taken.step != step or len(taken.stream) < len(tokens):
+                del self._taken[number:]
+                sums = dict(self._taken[-1].sums) if self._taken else {}
+                self._taken.append(_Taken(step, self._write(step, self._computed(step, tokens, sums), tokens), sums))
+        stream, sums = self._taken[-1].stream[: len(self._scored)], dict(self._taken[-1].sums)
+        return self._blocks.final_norm(self._input(steps[-1], stream, sums))
 
-    def _computed(self, step: _Step) -> Tensor | None:
-        if step.node == EMBED:
-            return self._recorded(EMBED.vector)[: len(self._changes(step).places)]
+    def _computed(self, step: _Step, tokens: Packed, sums: Sums) -> Tensor | None:
+        if step.node == EMBED or (self._rest is None and not step.computed):
+            return self._recorded(step.node.vector, tokens)
         if not step.computed:
             return None
         if step.node.kind == Kind.HEAD:
-            return self._attend(step, self._taken[-1][1])
-        _, stream = self._taken[-2 if self._blocks.parallel else -1]
-        return self._blocks.layers[step.node.layer].mlp(self._input(step, stream))
+            return self._attend(step, tokens, sums)
+        stream = self._taken[-2 if self._blocks.parallel else -1].stream[: len(tokens)]
+        return self._blocks.layers[step.node.layer].mlp(self._input(step, stream, sums))
 
-    def _write(self, step: _Step, computed: Tensor | None) -> Tensor:
+    def _write(self, step: _Step, computed: Tensor | None, tokens: Packed) -> Tensor:
         """Send a step's changes, and return the reference stream after it."""
-        point, changes = step.node.vector, self._changes(step)
+        point, count = step.node.vector, len(tokens)
 
-        def after(output: Tensor) -> Tensor:
+        def after(output: Tensor, stream: Tensor | None) -> Tensor:
             if point.signal == Signal.HEADS:
                 output = self._blocks.layers[point.layer].output(output.flatten(1))
-            return self._taken[-1][1][: len(output)] + output if self._taken else output
-
-        def patched(live: Tensor) -> Tensor:
-            return self._editor.edited(point, step.edits, live, changes.places)
+            return output if stream is None else stream[: len(output)] + output
 
         if self._rest is None:
-            assert computed is not None
-            changes.send(point, step.sent, live := patched(computed), live)
-            return after(live)
+            assert computed is not None and not step.edits
+            self._changes.send(point, step.sent, computed, computed)
+            return after(computed, self._taken[-1].stream if self._taken else None)
         if point not in self._references:
-            self._references[point] = (output := self._all.reference(point, self._recorded(point))), after(output)
-        reference, following = self._references[point]
-        reference = reference[: len(changes.places)]
-        if computed is not None and point.signal == Signal.HEADS:
-            computed = reference.index_copy(1, self._places.new_tensor(step.computed), computed)
-        changes.send(point, step.sent, patched(reference if computed is None else computed), reference)
+            output = self._changes.reference(point, self._recorded(point, self._all))
+            before = self._references[self._taken[-1].step.node.vector][1] if self._taken else None
+            self._references[point] = output, after(output, before)
+        reference, following = (tensor[:count] for tensor in self._references[point])
+        if step.sent:
+            if computed is not None and point.signal == Signal.HEADS:
+                computed = reference.index_copy(1, self._editor.batch.tensor(np.array(step.computed)), computed)
+            live = self._editor.edited(
+                point, step.edits, reference if computed is None else computed, self._places[:count]
+            )
+            self._changes.send(point, step.sent, live, reference)
         return following
 
-    def _changes(self, step: _Step) -> Changes:
-        return self._scored if step.only_scored else self._all
+    def _recorded(self, point: HookPoint, tokens: Packed) -> Tensor:
+        return self._base[point].index_select(0, self._places[: len(tokens)])
 
-    def _recorded(self, point: HookPoint) -> Tensor:
-        return self._base[point].index_select(0, self._places)
-
-    def _input(self, step: _Step, stream: Tensor) -> Tensor:
+    def _input(self, step: _Step, stream: Tensor, sums: Sums) -> Tensor:
         """Return what an MLP or the logits read."""
-        changes = self._changes(step)
-        stream = stream[: len(changes.places)]
-        return changes.added(stream, [rows for _, rows in step.received])[0] if step.received else stream
+        return self._changes.added(stream, [rows for _, rows in step.received], sums)[0] if step.received else stream
 
-    def _attend(self, step: _Step, stream: Tensor) -> Float[Tensor, "tokens heads d_head"]:
-        index, heads = step.node.layer, list(step.computed)
-        layer, projected = self._blocks.layers[index], self._projected(step, stream)
-        queries, keys, values = (torch.stack([projected[number, name] for number in heads], dim=1) for name in QKV)
+    def _attend(self, step: _Step, tokens: Packed, sums: Sums) -> Float[Tensor, "tokens heads d_head"]:
+        index, heads = step.node.layer, self._editor.batch.tensor(np.array(step.computed))
+        layer, projected = self._blocks.layers[index], self._projected(step, sums)
+        queries, keys, values = (torch.stack([projected[one, name] for one in step.computed], dim=1) for name in QKV)
         queries, keys = layer.position(queries, keys, self._rotation)
         keys, values = (
-            self._base[signal.at(index)][self._own, heads].index_copy_(0, self._tokens.places, own)
+            self._base[signal.at(index)][self._own].index_select(1, heads).index_copy_(0, self._all.places, own)
             for signal, own in ((Signal.ROTATED_KEYS, keys), (Signal.VALUES, values))
         )
-        return attend(layer, self._tokens, queries, keys, values)
+        return attend(layer, tokens, queries, keys, values)
 
-    def _projected(self, step: _Step, stream: Tensor) -> dict[Input, Tensor]:
+    def _projected(self, step: _Step, sums: Sums) -> dict[Input, Tensor]:
         """Inputs that have the same edges read one stream, and those with a stream of their own share one product."""
-        layer, received, readers = self._blocks.layers[step.node.layer], dict(step.received), defaultdict(list)
+        layer, stream = self._blocks.layers[step.node.layer], self._taken[-1].stream
+        received, readers = dict(step.received), defaultdict(list)
         for one in product(step.computed, QKV):
             readers[received.get(one, ())].append(one)
         products = [(readers.pop(()), layer.attention_input(stream))] if () in readers else []
         lone, shared = ([rows for rows in readers if (len(readers[rows]) > 1) == many] for many in (False, True))
         if readers:
-            normed = layer.attention_input(self._all.added(stream, [*lone, *shared]))
+            normed = layer.attention_input(self._changes.added(stream, [*lone, *shared], sums))
             products += zip(map(readers.__getitem__, shared), normed[len(lone) :], strict=True)
             products += [([readers[rows][0] for rows in lone], normed[: len(lone)])] if lone else []
         projected: dict[Input, Tensor] = {}
