@@ -1,65 +1,79 @@
-"""The costly metrics of the `ioi_edges` audit against the last release, in processor time on one thread.
+"""The whole audit of `ioi_edges` against an earlier commit, in processor time on one thread. It takes over an hour.
 
-uv run python benchmarks/edge_audit.py [--prompts 12] [METRIC...]
+uv run python benchmarks/edge_audit.py [COMMIT]
 
-Each side runs in a process of its own, and computes a metric's value for the claim, as a null does for each
-random circuit. Loading and the unpatched runs are excluded.
+The two sides run at once, each in a process of its own. Their values, intervals, nulls and verdicts are then compared.
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
+from time import process_time
 
 import numpy as np
 
-ROOT, BEFORE = Path(__file__).parent.parent, "d9f5502"  # it computes each run of edges from the first layer
-METRICS = "pairwise_synergy", "shapley_interactions", "logic_gates"
-SCRIPT = """
-import json, sys, time
-from circuit_assay.common.process import take_over_process
-take_over_process()
-import circuit_assay as ca
-from circuit_assay.common.evaluation.null import values_of
-from circuit_assay.common.evaluation.scripts import all_scripts
-
-n_prompts, *names = sys.argv[1:]
-experiment = ca.experiment(model="gpt2", circuit="ioi_edges", n_prompts=int(n_prompts))
-float(experiment.gap)
-metrics, found = {one.name: one for one in all_scripts().values()}, {}
-for name in names:
-    started = time.process_time()
-    values = values_of(metrics[name], experiment, [experiment.circuit]).tolist()
-    found[name] = time.process_time() - started, values
-print(json.dumps(found))
-"""
+ROOT, RELEASE = Path(__file__).parent.parent, "d9f5502"
 
 
-def measured(folder: Path, arguments: list[str]) -> dict[str, tuple[float, list[float]]]:
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(folder)}
-    return json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, *arguments], cwd=folder, env=environment))
+def measure(path: str) -> None:
+    from circuit_assay.common.evaluation import evaluator
+    from circuit_assay.common.evaluation.audit import audit
+    from circuit_assay.common.process import take_over_process
+    from circuit_assay.common.reporter import Reporter
+    from circuit_assay.common.settings import Settings
+
+    def timed(function):
+        def call(metric, *arguments):
+            started, result = process_time(), function(metric, *arguments)
+            seconds[metric.name] += process_time() - started
+            return result
+
+        return call
+
+    take_over_process()
+    seconds = Counter()
+    evaluator.evaluate, evaluator.further_values = timed(evaluator.evaluate), timed(evaluator.further_values)
+    report = audit(Settings(circuit="ioi_edges", no_cache=True), False, Reporter())
+    Path(path).write_text(json.dumps(report.model_dump(mode="json") | {"seconds": seconds}))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("metrics", nargs="*", default=METRICS)
-    parser.add_argument("--prompts", default="12")
-    flags = parser.parse_args()
-    arguments = [flags.prompts, *flags.metrics]
+def numbers(result: dict) -> list[float | None]:
+    null = result["null"] or {"p_value": None, "values": []}
+    return [result["value"], *(result["ci"] or ()), null["p_value"], *null["values"]]
+
+
+def difference(one: dict, other: dict) -> float:
+    ours, theirs = (np.nan_to_num(np.array(numbers(result), float)) for result in (one, other))
+    return float(np.abs(ours - theirs).max()) if len(ours) == len(theirs) else np.inf
+
+
+def compare(then: dict, now: dict) -> None:
+    earlier, later = ({result["metric"]: result for result in side["results"]} for side in (then, now))
+    for name, seconds in Counter(now["seconds"]).most_common():
+        same = f"differing by {difference(earlier[name], later[name]):.0e}" if name in earlier else "new"
+        print(f"{name}: {then['seconds'].get(name, 0):.0f} s, now {seconds:.0f} s, {same}")
+    for old, new in zip(then["protocols"], now["protocols"], strict=True):
+        print(f"{new['protocol']}: {old['verdict']} (p {old['p_value']}), now {new['verdict']} (p {new['p_value']})")
+    before, after = (sum(side["seconds"].values()) for side in (then, now))
+    print(f"In all {before / 60:.1f} minutes, now {after / 60:.1f}: {before / after:.2f} times as fast")
+
+
+def main(commit: str = RELEASE) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", BEFORE], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        before = measured(Path(folder), arguments)
-    for name, (seconds, values) in measured(ROOT, arguments).items():
-        then, expected = before[name]
-        difference = np.abs(np.subtract(values, expected)).max()
-        print(f"{name}: {then:.1f} s, now {seconds:.1f} s, {then / seconds:.1f} times as fast")
-        print(f"  values {np.round(values, 5)}, which differ by at most {difference:.0e}")
-        np.testing.assert_allclose(values, expected, atol=1e-5)
+        paths, processes = [Path(folder, name) for name in ("then.json", "now.json")], []
+        for code, path in zip((folder, ROOT), paths, strict=True):
+            environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(code)}
+            processes.append(subprocess.Popen([sys.executable, __file__, "--measure", path], env=environment))
+        if any([process.wait() for process in processes]):
+            sys.exit("One side broke.")
+        compare(*(json.loads(path.read_text()) for path in paths))
 
 
 if __name__ == "__main__":
-    main()
+    measure(sys.argv[2]) if sys.argv[1:2] == ["--measure"] else main(*sys.argv[1:])

@@ -29,8 +29,8 @@ def measure(experiment: Experiment) -> Measurement:
     def counts(link: Pathway) -> Estimate:
         size, senders, rng = abs(effects[link]), circuit.role(link.sender).members, experiment.rng("stand-ins")
         large = (size >= LEAST_EFFECT) * effects[link].differs_from_zero
-        # Stand-ins cost most, and cannot matter for an effect that is far too small.
-        if size.point < LEAST_EFFECT / 2:
+        # Stand-ins cost most, and cannot matter for an effect that is far too small or may be 0.
+        if size.point < LEAST_EFFECT / 2 or not effects[link].differs_from_zero:
             return large
         draws = [draw for _ in range(STAND_INS) if (draw := level.stand_ins(circuit, graph, rng, only=senders))]
         if not draws:  # MLPs beside heads have none, nor have those for which no other layer would do
