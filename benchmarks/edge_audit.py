@@ -70,7 +70,7 @@ def main(commit: str = RELEASE) -> None:
         for code, path in zip((folder, ROOT), paths, strict=True):
             environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(code)}
             processes.append(subprocess.Popen([sys.executable, __file__, "--measure", path], env=environment))
-        if any([process.wait() for process in processes]):
+        if {process.wait() for process in processes} != {0}:
             sys.exit("One side broke.")
         compare(*(json.loads(path.read_text()) for path in paths))
 
