@@ -31,10 +31,11 @@ class Norm(NamedTuple):
         # On CUDA, torch's RMSNorm is one kernel where Hugging Face's is eight. But theirs rounds float64 to float32,
         # and Gemma's gains would be rounded in half precision.
         module = self.module
-        if self.offset or isinstance(module, nn.LayerNorm) or not module.weight.dtype == tensor.dtype != torch.float64:
-            result: Tensor = module(tensor)
-            return result
-        return torch.rms_norm(tensor, tensor.shape[-1:], module.weight, self._epsilon)
+        is_plain_rms = not (self.offset or isinstance(module, nn.LayerNorm))
+        if is_plain_rms and tensor.dtype == module.weight.dtype and tensor.dtype != torch.float64:
+            return torch.rms_norm(tensor, tensor.shape[-1:], module.weight, self._epsilon)
+        result: Tensor = module(tensor)
+        return result
 
     @property
     def _epsilon(self) -> float:
