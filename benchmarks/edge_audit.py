@@ -30,6 +30,7 @@ def measure(path: str) -> None:
         def call(metric, *arguments):
             started, result = process_time(), function(metric, *arguments)
             seconds[metric.name] += process_time() - started
+            print(f"{Path(path).stem}: {metric.name}, {seconds[metric.name]:.0f} s", file=sys.stderr)
             return result
 
         return call
