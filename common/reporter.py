@@ -28,11 +28,11 @@ class Reporter:
     def announce(self, finding: str) -> None:
         """Show a finding of a long run at once, so that it is not lost if the run is stopped."""
 
-    def plan(self, cost: float) -> None:
-        """Begin a long run, whose parts have so much cost in all."""
+    def plan(self, steps: float) -> None:
+        """Begin a long run of so many steps, which take about equally long."""
 
-    def advance(self, cost: float) -> None:
-        """A part of that run is done."""
+    def advance(self, steps: float) -> None:
+        """So many more steps of that run are done."""
 
     def progress(self) -> Done:
         """Begin a piece of work."""

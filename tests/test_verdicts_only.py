@@ -2,9 +2,11 @@
 
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
+from rich.progress import Progress
 
 import circuit_assay
 import planted
@@ -100,12 +102,40 @@ def test_what_is_skipped_is_marked_and_each_verdict_is_announced(cli, on_chain, 
 
 
 def test_an_audit_that_is_stopped_has_shown_its_verdicts_so_far(cli, on_chain, monkeypatch):
-    def stop(reporter, cost):
+    def stop(reporter, steps):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("circuit_assay.common.report.terminal.progress.TerminalReporter.advance", stop)
     status, _, err = cli("audit", *on_chain, "--heads", "L0H1")
     assert status != 0 and sum(" on cue: " in line for line in err.splitlines()) == 1
+
+
+# What the audit of IOI took on one core, for each verdict and then for each script's details. Others took under 5 s.
+VERDICT_SECONDS = {"a03": 84, "a06": 21, "a10": 26, "a04": 12, "a01": 19, "a05": 31, "a02": 17, "a11": 45}
+DETAIL_SECONDS = {"mediation": 20, "head_map": 16, "a01": 19, "a02": 148, "a03": 17, "a04": 9, "a05": 18, "a11": 26}
+DETAIL_SECONDS |= {"atp_star": 6, "ex03": 49, "hypothesis_tests": 37, "diagnose": 41, "completeness": 5, "rival": 12}
+
+
+def test_the_time_left_is_about_right_at_the_pace_of_a_real_audit(cli, on_chain, monkeypatch):
+    clock, shown, measured, update = [0], [], Evaluator.measured, Progress.update
+
+    def take_time(evaluator, script, specs, verdicts_only=False):
+        clock[0] += (VERDICT_SECONDS if verdicts_only else DETAIL_SECONDS).get(script.name, 0)
+        return measured(evaluator, script, specs, verdicts_only)
+
+    def read(bar, task, **changes):
+        if found := re.search(r"about (\d+) min", changes.get("description", "")):
+            shown.append((clock[0], int(found[1])))
+        update(bar, task, **changes)
+
+    monkeypatch.setattr("circuit_assay.common.report.terminal.progress.monotonic", lambda: clock[0])
+    monkeypatch.setattr(Evaluator, "measured", take_time)
+    monkeypatch.setattr(Progress, "update", read)
+    cli("audit", *on_chain, "--heads", "L0H1", "--quick")
+    assert shown[0][0] < clock[0] / 5
+    for seconds, minutes in shown:
+        left = (clock[0] - seconds) / 60
+        assert left / 2 <= minutes <= 2 * left + 1
 
 
 def test_it_is_for_protocols_and_writes_no_details(start, tmp_path):

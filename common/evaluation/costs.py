@@ -1,4 +1,4 @@
-"""About how much each metric costs, so that cheap ones can go first and the time left can be estimated."""
+"""About how much each metric costs, so that cheap ones can go first."""
 
 # Each is the cost of a metric's value for the IOI circuit, in plain forward passes of its prompts. It includes the null
 # only where that is subtracted from the value. `benchmarks/verdicts_only.py costs` measures them. They

@@ -24,7 +24,7 @@ from .results import Report, Seconds
 from .suites import SUITES, is_wanted
 
 _DEFAULT_PAIR = ("ioi", "greater_than")
-_FULL_COST = 2  # The nulls and details of a metric cost about so many times its value.
+_METRIC_STEPS = 0.2  # a single metric's share of the progress bar, where a protocol has 1
 
 Work = list[tuple[Assay, tuple[PromptSpec, ...]]]
 
@@ -78,7 +78,7 @@ def run_with(evaluator: Evaluator, name: str, scripts: Sequence[Assay]) -> Repor
     for script, specs in work:
         if name not in SUITES or is_wanted(script, results_of(measured, specs[0].name), bool(specs[0].graph)):
             measured.append(evaluator.measured(script, specs, settings.verdicts_only))
-        evaluator.reporter.advance(_FULL_COST * _cost(script))
+        evaluator.reporter.advance(_steps(script))
     report = report_of(name, measured, settings, inputs)
     loading = evaluator.load_seconds - loaded_before
     report.provenance.seconds = Seconds(load=round(loading, 2), compute=round(perf_counter() - started - loading, 2))
@@ -92,18 +92,22 @@ def _with_verdicts_first(evaluator: Evaluator, work: Work) -> Work:
     protocols = [(script, specs) for script, specs in work if isinstance(script, Protocol) and not specs[0].graph]
     if settings.verdicts_only and not protocols:
         raise InputError("No protocol applies to a graph's own prompt. Leave --verdicts-only out, or give --tasks.")
-    left = [] if settings.verdicts_only else [_FULL_COST * _cost(script) for script, _ in work]
-    reporter.plan(sum(left) + sum(_cost(script) for script, _ in protocols))
+    reporter.plan(sum(_steps(script) for script, _ in (*protocols, *(() if settings.verdicts_only else work))))
     for script, specs in sorted(protocols, key=lambda one: _cost(one[0])):
         _, found = evaluator.measured(script, specs, verdicts_only=True).judged(settings.n_null)
         assert found
         reporter.announce(f"{found.verdict:10}  {script.id} on {found.task}: {found.question or found.title}")
-        reporter.advance(_cost(script))
+        reporter.advance(_steps(script))
     return list(protocols) if settings.verdicts_only else work
 
 
 def _cost(script: Assay) -> float:
     return sum(cost_of(metric.name) for metric, _ in script.table)
+
+
+def _steps(script: Assay) -> float:
+    """Its time hangs on how many random circuits it will draw, so the cost of its values says next to nothing."""
+    return 1 if isinstance(script, Protocol) else _METRIC_STEPS
 
 
 def discovered(

@@ -7,10 +7,12 @@ from traceback import format_exception
 from typing import Self
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from ...files.text import printable
 from ...reporter import Done, Reporter
+
+_STEPS_BEFORE_ESTIMATE = 2
 
 
 class TerminalReporter(Reporter):
@@ -23,7 +25,8 @@ class TerminalReporter(Reporter):
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._task = self._bar.add_task("", total=None)
-        self._whole: TaskID | None = None
+        self._whole = self._bar.add_task("", visible=False)
+        self._steps = self._done = self._started = 0.0
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -46,16 +49,17 @@ class TerminalReporter(Reporter):
     def announce(self, finding: str) -> None:
         self._console.print(printable(finding))
 
-    def plan(self, cost: float) -> None:
-        self._whole, self._left = self._bar.add_task("All in all", total=cost), cost
-        self._cost, self._started = cost, monotonic()
+    def plan(self, steps: float) -> None:
+        self._bar.reset(self._whole, total=steps, description="All in all", visible=True)
+        self._steps, self._done, self._started = steps, 0.0, monotonic()
 
-    def advance(self, cost: float) -> None:
-        """The parts differ so much in length that only the mean rate since the start says anything."""
-        if self._whole is not None:
-            self._left = max(self._left - cost, 0)
-            minutes = (monotonic() - self._started) / 60 * self._left / (self._cost - self._left)
-            self._bar.update(self._whole, advance=cost, description=f"All in all, about {ceil(minutes)} min left")
+    def advance(self, steps: float) -> None:
+        """Only the mean rate of several steps says anything: the first also loads the model and records its runs."""
+        self._done += steps
+        self._bar.advance(self._whole, steps)
+        if _STEPS_BEFORE_ESTIMATE <= self._done < self._steps:
+            minutes = (monotonic() - self._started) / 60 * (self._steps - self._done) / self._done
+            self._bar.update(self._whole, description=f"All in all, about {ceil(minutes)} min left")
 
     def progress(self) -> Done:
         self._bar.update(self._task, total=1.001, completed=0)  # never quite done, which would stop the clock
