@@ -128,7 +128,7 @@ def test_the_time_left_is_about_right_at_the_pace_of_a_real_audit(cli, on_chain,
             shown.append((clock[0], int(found[1])))
         update(bar, task, **changes)
 
-    monkeypatch.setattr("circuit_assay.common.report.terminal.progress.monotonic", lambda: clock[0])
+    monkeypatch.setattr("rich.console.monotonic", lambda: clock[0])
     monkeypatch.setattr(Evaluator, "measured", take_time)
     monkeypatch.setattr(Progress, "update", read)
     cli("audit", *on_chain, "--heads", "L0H1", "--quick")

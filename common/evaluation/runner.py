@@ -92,7 +92,8 @@ def _with_verdicts_first(evaluator: Evaluator, work: Work) -> Work:
     protocols = [(script, specs) for script, specs in work if isinstance(script, Protocol) and not specs[0].graph]
     if settings.verdicts_only and not protocols:
         raise InputError("No protocol applies to a graph's own prompt. Leave --verdicts-only out, or give --tasks.")
-    reporter.plan(sum(_steps(script) for script, _ in (*protocols, *(() if settings.verdicts_only else work))))
+    details = [] if settings.verdicts_only else work
+    reporter.plan(sum(_steps(script) for script, _ in (*protocols, *details)))
     for script, specs in sorted(protocols, key=lambda one: _cost(one[0])):
         _, found = evaluator.measured(script, specs, verdicts_only=True).judged(settings.n_null)
         assert found

@@ -2,7 +2,6 @@
 
 from functools import partial
 from math import ceil
-from time import monotonic
 from traceback import format_exception
 from typing import Self
 
@@ -25,8 +24,7 @@ class TerminalReporter(Reporter):
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._task = self._bar.add_task("", total=None)
-        self._whole = self._bar.add_task("", visible=False)
-        self._steps = self._done = self._started = 0.0
+        self._whole = self._bar.add_task("", total=0, visible=False)
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -51,14 +49,13 @@ class TerminalReporter(Reporter):
 
     def plan(self, steps: float) -> None:
         self._bar.reset(self._whole, total=steps, description="All in all", visible=True)
-        self._steps, self._done, self._started = steps, 0.0, monotonic()
 
     def advance(self, steps: float) -> None:
         """Only the mean rate of several steps says anything: the first also loads the model and records its runs."""
-        self._done += steps
         self._bar.advance(self._whole, steps)
-        if _STEPS_BEFORE_ESTIMATE <= self._done < self._steps:
-            minutes = (monotonic() - self._started) / 60 * (self._steps - self._done) / self._done
+        whole = self._bar.tasks[self._whole]
+        if whole.completed >= _STEPS_BEFORE_ESTIMATE and not whole.finished:
+            minutes = (whole.elapsed or 0) / 60 * (whole.remaining or 0) / whole.completed
             self._bar.update(self._whole, description=f"All in all, about {ceil(minutes)} min left")
 
     def progress(self) -> Done:
