@@ -1,110 +1,200 @@
-"""Records what every metric and protocol gives on tiny models, through the public interface alone.
+"""Records what the metrics, protocols, searches and reviews give on tiny models, through the public interface alone.
 
-uv run python benchmarks/record.py > tests/data/record.json
+uv run python benchmarks/record.py [PART ...]
 
-The stored record was made by commit 5c85566, and tests/test_record.py holds later code to it.
+tests/test_record.py holds the code to every value in tests/data/record.json. After a correction, this command prints
+the values that have moved and rewrites only their lines. List them in the changelog, in the same commit.
 """
 
 import json
+import math
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import circuit_assay
+import record_inputs as inputs
 import relay
+from record_inputs import EXACT
+from shared import ROOT
+
+sys.path.append(str(ROOT / "tests"))
+import planted
+import planted_graph
 import tiny
-from planted import FILLERS, WIDTH
 
-PROTOCOLS = ("a01", "a02", "a03", "a04", "a05", "a06", "a10", "a11", "ex03")
+FILE = ROOT / "tests" / "data" / "record.json"
+TOLERANCE = 1e-5
 PROBES = ("priming", "garden_path", "binding_theory", "animacy")
-N_PROMPTS = 24
-_BALLAST = 6  # small, so that the norm's scale depends on the stream as in a real model
-_KEPT = ("metric", "protocol", "n_prompts", "value", "ci", "null", "outcome", "positions", "quantities", "intervals")
+FAMILIES = ("gpt2", "neox", "llama", "gemma2")
+AT_EVERY_LEVEL = (
+    *("faithfulness", "mediation", "mediation_v2", "pse", "cate", "misalignment", "logit_diff"),
+    *("role_ablation", "path_patching", "composition_test", "intermediate_state_prediction", "eap", "atp_star"),
+)
+_OF_RESULT = ("n_prompts", "n_distinct", "value", "ci", "ci_templates", "null", "outcome", "positions", "warning_codes")
+_DETAILS = ("quantities", "intervals", "accuracy", "whole_vector")
+
+Entries = Iterator[tuple[str, dict[str, Any]]]
 
 
-def runs() -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """A label, a script and its flags. Files go into the working folder, since results hold their names."""
-    folder = Path()
-    items = relay.write_stimuli(folder / "items.jsonl", N_PROMPTS, 0)
-    (folder / "relay.yaml").write_text(json.dumps(_task()))
-    planted = {"model": _model(folder / "relay"), "dtype": "float64", "device": "cpu", "no_cache": True}
-    planted |= {"tasks": str(folder / "relay.yaml"), "n_prompts": N_PROMPTS, "circuit": _circuit(), "n_null": 19}
+def numbers(label: str, report: dict[str, Any], details: bool = True) -> Entries:
+    """The numbers, outcomes and answers of a report, without its wording."""
+    for result in report["results"]:
+        yield f"{label}: {result['metric']}", {key: result[key] for key in _OF_RESULT + _DETAILS * details}
+    for protocol in report["protocols"]:
+        yield f"{label}: verdict", {key: protocol[key] for key in ("verdict", "p_value")}
+    for review in report["reviews"]:
+        kept = ("word", "value", "ci", "threshold")
+        yield f"{label}: answers", {one["name"]: {key: one[key] for key in kept} for one in review["answers"]}
+
+
+def run(label: str, script: str, **flags: Any) -> Entries:
+    return numbers(label, circuit_assay.run(script, **flags))
+
+
+def on_relay(*scripts: str) -> Entries:
+    experiment = circuit_assay.experiment(**inputs.on_relay(24))
+    items = relay.write_stimuli(Path("items.jsonl"), 24, 0)
     own = {
-        "a03": {"controls": relay.write_controls(folder / "controls.csv")},
+        "a03": {"controls": relay.write_controls(Path("controls.csv"))},
         "ex03": {"stimuli": [f"{probe}={items}" for probe in PROBES]},
+        "hypothesis_tests": {"n_null": 29},
     }
-    for name in (*PROTOCOLS, "head_map"):
-        yield name, name, planted | own.get(name, {})
-    yield "kramar", "atp_star", planted | {"method": "kramar"}
-    yield "mean", "mediation_v2", planted | {"ablation": "mean", "positions": "all", "backend": "hooks", "n_null": 0}
-    yield "auto", "mediation", planted | {"circuit": "auto", "n_null": 0}
-    random = {"model": tiny.save("llama", folder / "llama"), "dtype": "float64", "device": "cpu"}
-    yield "overlap", "cross_task_overlap", random | {"tasks": "ioi,sva", "n_prompts": N_PROMPTS, "no_cache": True}
-    yield "nli", "nli_effects", random | {"n_prompts": N_PROMPTS}
+    for name in scripts:
+        found = experiment.review() if name == "review" else experiment.measure(name, **own.get(name, {}))
+        yield from numbers(name, found.to_dict())
 
 
-def recorded(script: str, flags: dict[str, Any]) -> dict[str, Any]:
-    """The numbers, outcomes and keys, without the wording."""
-    report = circuit_assay.run(script, **flags)
-    found = {
-        "keys": {part: sorted(report[part]) for part in ("provenance", "config")}
-        | {"result": sorted(report["results"][0])},
-        "results": {f"{r['metric']} on {r['task']}": {key: r[key] for key in _KEPT} for r in report["results"]},
-        "verdicts": {p["protocol"]: {key: p[key] for key in ("verdict", "p_value")} for p in report["protocols"]},
-    }
-    return json.loads(json.dumps(found), parse_float=lambda text: round(float(text), 7))
+def with_other_flags() -> Entries:
+    flags = inputs.on_relay(24) | {"no_cache": True}
+    yield from run("kramar", "atp_star", **flags, method="kramar")
+    yield from run("mean", "mediation_v2", **flags | {"n_null": 0}, ablation="mean", positions="all", backend="hooks")
+    yield from run("discovered", "mediation", **flags | {"circuit": "auto", "n_null": 0})
+    yield from run("sequential", "a06", **flags | {"n_null": None})
+    random = {"model": tiny.save("llama", "llama"), "n_prompts": 24} | EXACT
+    yield from run("two tasks", "cross_task_overlap", **random, tasks="ioi,sva", no_cache=True)
+    yield from run("study", "nli_effects", **random)
 
 
-def _model(folder: Path) -> str:
-    planted = relay.build()
-    positions = planted.model.transformer.wpe.weight
-    large = positions.abs() > 100
-    positions[large] = positions[large].sign() * _BALLAST
-    for name, parameter in planted.model.named_parameters():
-        if "ln_" in name and name.endswith("weight"):
-            parameter.fill_(_BALLAST * (2 / WIDTH) ** 0.5)
-    return planted.save(folder)
+def at_every_level(family: str) -> Entries:
+    inputs.write_dictionaries()
+    flags, is_first = inputs.set_up(family) | {"n_null": 0}, family == FAMILIES[0]
+    for level, circuit in inputs.claims().items():
+        experiment = circuit_assay.experiment(circuit=circuit, **flags)
+        for name in AT_EVERY_LEVEL:
+            yield from numbers(level, experiment.measure(name).to_dict(), details=is_first and level != "edges")
+        for ablation in ("mean", "zero", "resample"):
+            found = experiment.measure("mediation_v2", ablation=ablation)
+            yield from numbers(f"{level}, {ablation}", found.to_dict(), details=False)
+        if is_first:
+            yield from numbers(f"review of {level}", experiment.review(n_null=3).to_dict(), details=False)
+    for score in ("prob_diff", "logprob", "kl", "loss"):
+        experiment = circuit_assay.experiment(circuit=inputs.claims()["heads"], score=score, positions="all", **flags)
+        yield from numbers(score, experiment.measure("faithfulness").to_dict(), details=False)
+    experiment = circuit_assay.experiment(circuit=inputs.claims()["heads"], **flags)
+    maps = {sites: experiment.measure("patching_map", sites=sites) for sites in ("resid", "attn", "mlp", "heads")}
+    maps |= {name: experiment.measure(name) for name in ("path_map", "logit_attribution", "attention_patterns")}
+    yield from ((f"map: {name}", {"values": found.quantities["values"]}) for name, found in maps.items())
 
 
-def _task() -> dict[str, Any]:
-    def cue(own: str) -> dict[str, str]:
-        other = relay.OPPOSITE[own]
-        return {"own": own, "other": other, "right": f"{{heat.{own}}}", "wrong": f"{{heat.not_{other}}}"}
-
-    def heat(own: str) -> dict[str, str]:
-        other = relay.OPPOSITE[own]
-        answers = {c: relay.ANSWERS[c, own] for c in ("on", "off")}
-        return {"own": own, "other": other, **answers, **{f"not_{c}": relay.ANSWERS[c, other] for c in answers}}
-
-    strengths = dict.fromkeys(("of_cue", "of_heat"), relay.STRENGTHS)
-    return {
-        "templates": [f"{{first}} {{second}} {{word}} {filler}" for filler in FILLERS],
-        "variables": {"cue": [cue("on"), cue("off")], "heat": [heat("hot"), heat("cold")], "word": relay.WORDS}
-        | strengths,
-        "slots": {"first": "{cue.own}{of_cue}", "second": "{heat.own}{of_heat}"},
-        "corrupt": {"first": "{cue.other}{of_cue}", "second": "{heat.other}{of_heat}"},
-        "answer": "{cue.right}",
-        "wrong_answer": "{cue.wrong}",
-        "balance": ["cue", "heat"],
-        "causal": ["cue", "heat"],
-        "held_out": ["template", "word"],
-    }
+def of_directions() -> Entries:
+    model, site = planted.directions(), {"site": "blocks.1.hook_resid_pre", "at": "end"}
+    flags = {"model": model.save("model"), "prompts": planted.varied_rows(24, 0)} | EXACT
+    claim = site | {"vector": model.vector({"a": 1, "g0": 0.2}), "n_null": 19}
+    yield from run("review", "review", **flags, **claim)
+    yield from run("a06", "a06", **flags, **claim)
+    one_way = [row for row in planted.varied_rows(48, 0) if row["answer"] == "yes"]
+    yield from run("one way", "review", **flags | {"prompts": one_way}, **claim | {"n_null": 3})
+    for twins in ("shuffle", "noise", "none"):
+        for name in ("mediation_v2", "steering"):
+            yield from run(f"twins {twins}", name, **flags, **claim | {"n_null": 3}, twins=twins)
+    for method in ("mean-difference", "probe", "das"):
+        found = circuit_assay.discover(**flags, **site, method=method, variable="cue")
+        yield f"found by {method}", {"values": found["directions"]["found"]["values"]}
+        yield from run(f"found by {method}", "mediation_v2", **flags, circuit=found, n_null=0)
+    flags, vectors = inputs.set_up("llama"), np.random.default_rng(0).normal(size=(3, 32))
+    for label, vector in (("one vector", vectors[0]), ("one for each layer", vectors), ("a span", vectors[:2])):
+        yield from run(label, "mediation_v2", **flags, vector=vector, site="blocks.*.hook_mlp_out", n_null=3)
 
 
-def _circuit() -> dict[str, Any]:
-    declared = {"position": "end", "attends_to": "end", "variable": ["cue", "heat"]}
-    names = ("fetch", "relay", "write")
-    roles = {name: {"heads": f"L{layer}H0,L{layer}H1", **declared} for layer, name in enumerate(names)}
-    roles["fetch"]["attends_to"] = ["first", "second"]
-    links = [("fetch", "relay", ["v"]), ("relay", "write", ["v"]), ("write", "logits", [])]
-    return {"roles": roles, "pathways": [{"sender": s, "receiver": r, "inputs": inputs} for s, r, inputs in links]}
+def of_responses() -> Entries:
+    flags = inputs.set_up("llama") | {"max_new_tokens": 4, "match": "a", "n_null": 3}
+    vector = {"vector": np.random.default_rng(0).normal(size=32), "site": "blocks.*.hook_resid_pre"}
+    yield from run("heads", "responses", **flags, heads="L0H0,L1H2")
+    yield from run("heads at their mean", "responses", **flags, heads="L0H0,L1H2", ablation="mean")
+    yield from run("sampled", "responses", **flags, heads="L0N1,L1N5", temperature=0.7, backend="hooks")
+    yield from run("ablated direction", "responses", **flags, **vector)
+    yield from run("added direction", "responses", **flags, **vector, strength=0.5)
+
+
+def of_graphs() -> Entries:
+    planted_graph.save_transcoder(Path("transcoder"))
+    flags = {"model": planted_graph.build().save("model"), "dictionary": "t=transcoder", "n_null": 19} | EXACT
+    flags["circuit"] = str(planted_graph.save_graph(Path("graph.json")))
+    yield from run("own prompt", "review", **flags)
+    rows = [{"clean": f"on hot {word} ?", "corrupt": f"off hot {word} ?"} for word in planted.FILLERS]
+    rows = [row | {"answer": "yes", "wrong_answer": "no"} for row in rows]
+    yield from run("other prompts", "mediation_v2", **flags, prompts=rows)
+
+
+PARTS: dict[str, Callable[[], Entries]] = {
+    "protocols": partial(on_relay, "a01", "a02", "a03", "a04", "a05", "a06", "a10", "a11", "ex03", "hypothesis_tests"),
+    "audit": partial(
+        on_relay, "review", "head_map", "diagnose", "completeness", "faithfulness_curve", "strongest_units"
+    ),
+    "flags": with_other_flags,
+    **{family: partial(at_every_level, family) for family in FAMILIES},
+    "directions": of_directions,
+    "responses": of_responses,
+    "graphs": of_graphs,
+}
+
+
+def recorded(part: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as place, chdir(place):
+        entries = {f"{part}/{label}": values for label, values in PARTS[part]()}
+    return json.loads(json.dumps(entries), parse_float=lambda text: round(float(text), 7))
+
+
+def leaves(tree: Any, path: str = "") -> dict[str, Any]:
+    if not isinstance(tree, dict | list):
+        return {path[1:]: tree}
+    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {name: leaf for key, branch in branches for name, leaf in leaves(branch, f"{path}/{key}").items()}
+
+
+def moved(then: Any, now: Any) -> dict[str, tuple[Any, Any]]:
+    """Every value that differs, is new or has gone."""
+
+    def is_same(one: Any, other: Any) -> bool:
+        are_numbers = isinstance(one, float) and isinstance(other, float)
+        return math.isclose(one, other, abs_tol=TOLERANCE) if are_numbers else one == other
+
+    old, new = leaves(then), leaves(now)
+    pairs = {path: (old.get(path, "absent"), new.get(path, "absent")) for path in old | new}
+    return {path: pair for path, pair in pairs.items() if not is_same(*pair)}
+
+
+def stored(part: str) -> dict[str, Any]:
+    return {label: values for label, values in json.loads(FILE.read_text()).items() if label.startswith(f"{part}/")}
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as place, chdir(place):
-        record = {label: recorded(script, flags) for label, script, flags in runs()}
-    lines = (f"{json.dumps(label)}: {json.dumps(part)}" for label, part in record.items())
-    sys.stdout.write("{\n" + ",\n".join(lines) + "\n}\n")
+    record = {}
+    for part in PARTS:
+        then = stored(part)
+        now = recorded(part) if part in (sys.argv[1:] or PARTS) else then
+        for label in then | now:
+            changes = moved(then.get(label, {}), now.get(label, {}))
+            for path, (old, new) in changes.items():
+                print(f"{label}/{path}: {old} -> {new}")
+            if label in now:
+                record[label] = now[label] if changes else then[label]
+    lines = (f"{json.dumps(label)}: {json.dumps(values, separators=(',', ':'))}" for label, values in record.items())
+    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

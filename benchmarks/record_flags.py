@@ -2,7 +2,7 @@
 
 uv run python benchmarks/record_flags.py > tests/data/flags.json
 
-The stored record was made by commit d9f5502, and tests/test_record.py holds later code to it.
+The stored record was made by version 0.2.0, and tests/test_record.py holds later code to it.
 """
 
 import io

@@ -2,6 +2,7 @@
 
 import json
 import random
+from fnmatch import fnmatchcase
 
 import numpy as np
 import pytest
@@ -15,11 +16,15 @@ from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.probes.items import PROBES
 from dictionaries import saelens
 from helpers import near
-from test_record import leaves, without
+from record import leaves
 
 METRICS = [script for script in all_scripts().values() if isinstance(script, Metric)]
 # These name prompts by their numbers in the file, or belong to one of the files alone.
 BY_FILE = ("*_per_prompt/*", "*_per_worst_prompt/*", "warnings/*", "task", "*/prompts/*", "*responses/*")
+
+
+def without(values, patterns):
+    return {path: value for path, value in values.items() if not any(fnmatchcase(path, one) for one in patterns)}
 
 
 def rows_of_two_templates():

@@ -1,4 +1,4 @@
-"""What commit d9f5502 wrote about claims at every level opens whole. The files are never rewritten."""
+"""What the releases wrote about claims at every level opens whole. The files are never rewritten."""
 
 import json
 import pickle
@@ -20,15 +20,17 @@ ADDED_SINCE = {"results": {"__all__": {"warning_codes"}}, "protocols": {"__all__
 
 
 def named(pattern):
-    return pytest.mark.parametrize("file", sorted(STORED.glob(pattern)), ids=lambda file: file.name)
+    return pytest.mark.parametrize("file", sorted(STORED.parent.glob(f"*/{pattern}")), ids=lambda file: file.name)
 
 
 @named("*.result.json")
 def test_a_result_keeps_all_that_it_held_and_is_shown(file, cli):
     stored = json.loads(file.read_text())
-    assert read_report(file).model_dump(mode="json", exclude_unset=True, exclude=ADDED_SINCE) == stored
+    added = ADDED_SINCE if file.parent == STORED else None
+    assert read_report(file).model_dump(mode="json", exclude_unset=True, exclude=added) == stored
     status, out, _ = cli("report", file)
-    assert (status, f"{stored['results'][-1]['value']:.3f}" in out) == (0, True)
+    digits = 2 if stored.get("reviews") else 3
+    assert (status, f"{stored['results'][-1]['value']:.{digits}f}" in out) == (0, True)
 
 
 def test_results_and_a_sweeps_folder_make_a_page_and_a_table(cli, tmp_path):
