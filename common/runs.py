@@ -14,11 +14,11 @@ from .interventions import Donor, Fill, Intervention, Scaled, Shift, Source
 from .memo import remembered
 from .prompts.pairs import Score
 from .prompts.prompts import NO_TWINS, Rows
-from .prompts.scores import Scoring
+from .prompts.scores import OwnScore, Scoring
 from .stats.arithmetic import Array
 from .stats.effects import Effect
 from .stats.estimates import UNBOUNDED, Bounds, Sample
-from .stats.populations import Population, bootstrap_weights
+from .stats.populations import Population, bootstrap_weights, numbered
 from .units.directions import Direction
 from .units.latents import Latent
 from .units.sites import Site, Unit
@@ -31,7 +31,7 @@ P = ParamSpec("P")
 
 _BOUNDS: dict[Scoring, Bounds] = {
     Score.PROB_DIFF: (-1, 1),
-    Score.PROB: (0, 1),
+    **dict.fromkeys((Score.PROB, Score.AGREEMENT), (0, 1)),
     **dict.fromkeys((Score.LOGPROB, Score.LOSS, Score.KL, Score.KL_ANSWER), (-math.inf, 0)),
 }
 
@@ -43,6 +43,7 @@ class Selection(Population):
         self.engine, self.rows, self.seed = engine, rows, seed
         self.graph = engine.model.graph
         self.examples = [engine.examples[row] for row in rows]
+        self.originals = numbered(example.texts for example in self.examples)
         self.has_contrasts = engine.score.is_contrast
         self._bounds = _BOUNDS.get(engine.score, UNBOUNDED)
         self._checked: set[Site] = set()
@@ -50,8 +51,9 @@ class Selection(Population):
     @cached_property
     def weights(self) -> Array:
         # Other prompts get other draws, so that statistics which combine them treat them as independent.
-        name = self.engine.prompts.digest or self.engine.prompts.name
-        return bootstrap_weights(len(self.rows), [self.seed, zlib.crc32(name.encode()), self.rows[0]], self.templates)
+        prompts = self.engine.prompts
+        name, first = prompts.digest or prompts.name, prompts.pair_numbers[self.rows[0]]
+        return bootstrap_weights(self.originals, [self.seed, zlib.crc32(name.encode()), first], self.templates)
 
     @property
     def templates(self) -> list[str]:
@@ -61,7 +63,10 @@ class Selection(Population):
         self.engine.scores(keys, self.rows)
 
     def score(self, run: Intervention) -> Sample:
-        return Sample(self, lambda: self.engine.scores([run], self.rows)[0], {(self, run): None}, self._bounds)
+        def scores() -> Array:
+            return self.engine.scores([run], self.rows)[0]
+
+        return Sample(self, scores, {(self, run): None}, self._bounds, lambda: isinstance(self.engine.score, OwnScore))
 
     def check(self, sites: frozenset[Site]) -> None:
         """A site that the model or the prompts do not have would otherwise be patched with no effect."""

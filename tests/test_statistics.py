@@ -29,7 +29,7 @@ from circuit_assay.protocols.support.independence import independence_p
 
 @cache
 def items(count):
-    return Items(count, 0)
+    return Items(range(count), 0)
 
 
 def samples(*columns):
@@ -203,7 +203,8 @@ def test_paired_cka_ignores_rotation_and_scale():
 def test_the_interval_for_other_wordings_allows_for_templates():
     class Worded(Items):
         def __init__(self, seed):
-            self._weights = bootstrap_weights(50, [seed], [str(row % 5) for row in range(50)])
+            self.originals = np.arange(50)
+            self._weights = bootstrap_weights(self.originals, [seed], [str(row % 5) for row in range(50)])
 
     def covered(seed):
         rng = np.random.default_rng([1, seed])
@@ -217,7 +218,7 @@ def test_the_interval_for_other_wordings_allows_for_templates():
 
 
 def test_no_interval_of_a_rate_reaches_past_one():
-    population = Mock(weights=bootstrap_weights(30, [0], [str(row % 3) for row in range(30)]))
+    population = Mock(n=30, weights=bootstrap_weights(np.arange(30), [0], [str(row % 3) for row in range(30)]))
     scores = Sample(population, lambda: np.where(np.arange(30) % 6, 1.0, -1.0))
     for rate in (scores.positive.rate(), (scores > 0).mean(), across(np.min, [scores.positive.rate()] * 2)):
         assert template_interval(rate, intervals([rate])[0], 3)[1] == 1

@@ -32,7 +32,7 @@ def show_heads(experiment: Experiment, circuit: Circuit, console: Console, are_n
         for node, value, own in zip(effects, values, bounds, strict=True):
             about = [printable(roles[node]), number(follows.get(str(node)))] if roles else []
             table.add_row(str(node), *about, number(value), interval(own))
-        prompts = f"{len(experiment.rows)} {'other ' * are_new}prompts"
+        prompts = f"{experiment.n_prompts} {'other ' * are_new}prompts"
         console.print(f"The share of the gap that is lost without each, on {prompts}:", table, sep="\n")
         kept = experiment.faithfulness_of(circuit.nodes)
         console.print(f"Alone{', at their positions,' * bool(circuit.labels)} they keep {kept:z.0%} of the effect.")
@@ -52,7 +52,7 @@ def show_layers(experiment: Experiment, found: Discovery, console: Console) -> N
         for layer, direction, own, whole in zip(found.by_layer, directions, cells, cells[len(sites) :], strict=False):
             table.add_row(str(layer), *own, *whole, "written" if direction in found.circuit.latents else "")
         console.print(
-            f"The share of the gap that is lost without it, on {len(experiment.rows)} other prompts:", table, sep="\n"
+            f"The share of the gap that is lost without it, on {experiment.n_prompts} other prompts:", table, sep="\n"
         )
 
 

@@ -43,7 +43,7 @@ def about_prompts(experiment: Experiment, accuracy: float | None) -> Iterator[Ca
         text = f"The model prefers the right answer on only {accuracy:.0%} of the {experiment.prompts.called}{meaning}"
         yield Caveat("low_accuracy", text)
     yield from experiment.caveats
-    yield from coded("outlying_prompts", _carried_by_few(experiment))
+    yield from coded("outlying_prompts", _carried_by_few(experiment.distinct))
 
 
 def why_no_pass(experiment: Experiment, n_distinct: int) -> str | None:

@@ -38,7 +38,7 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
         id=metric.id,
         model=experiment.model.name,
         task=f"{experiment.name}+{partner.name}" if partner else experiment.name,
-        n_prompts=len(experiment.rows),
+        n_prompts=experiment.n_prompts,
         headline=metric.headline,
         title=metric.about.title,
     )

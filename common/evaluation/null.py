@@ -46,7 +46,7 @@ def compare_with_null(metric: Metric, experiment: Experiment, own: Measurement) 
     most = LEAST_CIRCUITS if metric.null.subtracted else sequential.MOST
     while not count and (wanted := _next_count(metric, value, others, most)):
         others = np.append(others, values_of(metric, experiment, random_circuits(experiment, wanted)[len(others) :]))
-    found = summary(metric, value, others, own.n_items or len(experiment.rows), is_sequential=not count)
+    found = summary(metric, value, others, own.n_items or experiment.n_prompts, is_sequential=not count)
     if found and every:
         found.least_p_value = 1 / (1 + every)
     return found

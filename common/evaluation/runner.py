@@ -125,10 +125,10 @@ def discovered(
         if not search.ranks(settings) or (is_tested and not experiment.sampler):
             choosing, experiment = split_for_discovery(experiment)
         elif experiment.sampler:
-            choosing, experiment = split_for_discovery(experiment, len(experiment.rows))
+            choosing, experiment = split_for_discovery(experiment, experiment.n_prompts)
         else:
             choosing = experiment
-            reporter.notice(f"Discovery uses all {len(choosing.rows)} prompts. Test the circuit on others.")
+            reporter.notice(f"Discovery uses all {choosing.n_prompts} prompts. Test the circuit on others.")
         found = replace(discover(choosing, search), is_apart=choosing is not experiment)
         return experiment, tested(found, experiment) if is_tested else found
 

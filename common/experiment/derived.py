@@ -45,7 +45,8 @@ def held_out(engine: "Engine", sampler: Sampler) -> "Engine":
 @remembered
 def noisy(engine: "Engine", deviations: float, seed: int) -> Source:
     engine.require_twins()
-    noises = (Noise(tuple(sorted(differing(e))), deviations, (seed, row)) for row, e in enumerate(engine.examples))
+    numbered = zip(engine.examples, engine.prompts.pair_numbers, strict=True)
+    noises = (Noise(tuple(sorted(differing(e))), deviations, (seed, number)) for e, number in numbered)
     pairs = zip(engine.clean.texts, noises, strict=True)
     return Source(tuple(replace(text, noise=noise) if noise.positions else text for text, noise in pairs))
 

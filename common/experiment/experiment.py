@@ -56,7 +56,7 @@ class Experiment:
     caveats: tuple[Caveat, ...] = ()  # of the model, the prompts and the circuit
 
     def __repr__(self) -> str:
-        return f"<Experiment: {self.model.name}, {len(self.rows)} {self.prompts.called}, circuit {self.circuit.name}>"
+        return f"<Experiment: {self.model.name}, {self.n_prompts} {self.prompts.called}, circuit {self.circuit.name}>"
 
     # The model and the prompts
 
@@ -92,6 +92,11 @@ class Experiment:
     @property
     def examples(self) -> list[Example]:
         return self.selection.examples
+
+    @property
+    def n_prompts(self) -> int:
+        """How many distinct pairs its rows hold."""
+        return self.selection.n
 
     @property
     def numbers(self) -> list[int]:
@@ -276,21 +281,27 @@ class Experiment:
 
     def first(self, count: int | None) -> Self:
         """Keep at most so many prompts, and as few of any others that a metric turns to. Their order is seeded."""
-        return replace(self, only_rows=self.rows[:count], max_prompts=count)
+        rows = self.prompts.with_copies(self.distinct.rows[:count], among=self.rows)
+        return replace(self, only_rows=rows, max_prompts=count)
+
+    @property
+    def distinct(self) -> Self:
+        """The experiment with one row for each pair. A search, and a test that counts prompts, must use this."""
+        return self if self.n_prompts == len(self.rows) else self.on_rows(self.prompts.distinct(self.rows))
 
     def halves(self) -> tuple[Self, Self]:
         """Return prompts to choose something on, and others to score it on."""
-        if len(self.rows) < 4:
+        if self.n_prompts < 4:
             raise NotApplicable("Choosing and scoring need two prompts each. Use at least 4.")
-        rows = self.rng("halves").sample(self.rows, len(self.rows))
-        return self.on_rows(sorted(rows[::2])), self.on_rows(sorted(rows[1::2]))
+        rows = self.rng("halves").sample(self.distinct.rows, self.n_prompts)
+        return self.on_rows(sorted(rows[::2])), self.on_rows(self.prompts.with_copies(rows[1::2], among=self.rows))
 
     def scored_by(self, score: Scoring) -> Self:
         return self if self.engine.score == score else replace(self, engine=derived.scored_by(self.engine, score))
 
     def on_engine(self, engine: "Engine") -> Self:
         """Return the same circuit on another engine's prompts."""
-        other = replace(self, engine=engine, sampler=None, only_rows=engine.prompts.rows[: self.max_prompts])
+        other = replace(self, engine=engine, sampler=None, only_rows=None).first(self.max_prompts)
         if missing := ", ".join(other.missing_labels(self.circuit.labels)):
             raise NotApplicable(f"This turns to other prompts, and not all have {missing}. Use --positions all.")
         return other

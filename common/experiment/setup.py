@@ -14,7 +14,7 @@ from ..levels.pinned import graph_prompt
 from ..models.hub import canonical_name
 from ..models.shapes import shape_of, shape_on_disk
 from ..prompts.encoding import Encoder
-from ..prompts.order import content_of, digest_of, examples_in_seeded_order
+from ..prompts.order import digest_of, examples_in_seeded_order
 from ..prompts.pairs import Example, Score
 from ..prompts.prompts import Prompts
 from ..prompts.rows import encode_rows
@@ -156,7 +156,7 @@ def _prompts(
     if spec.chosen_score and not spec.chosen_score.is_contrast:
         lacking = "wrong answers" if spec.chosen_score.needs_answers else "answers"
         caveats.append(f"The prompts have no {lacking}, so the score is {spec.chosen_score}.")
-    said, digest = _noticed([*caveats, *_aligned(drawn)], reporter), digest_of(*map(content_of, drawn))
+    said, digest = _noticed([*caveats, *_aligned(drawn)], reporter), digest_of(*dict.fromkeys(e.texts for e in drawn))
     return Prompts(spec.name, drawn, score, encoder, said, n_skipped, examples, digest, twins != "none"), None
 
 

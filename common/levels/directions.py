@@ -50,7 +50,7 @@ class DirectionLevel(Level):
         engine = able_to_patch(engine, wholes)
 
         def of_all_prompts(whole: Direction, labels: "Labels") -> "Activations":
-            return activations(engine, engine.prompts.rows, whole, labels)
+            return activations(engine, engine.prompts.distinct(engine.prompts.rows), whole, labels)
 
         return replace(self, read=read, wholes=wholes, activations=of_all_prompts), engine, []
 

@@ -132,6 +132,7 @@ def split_for_discovery(experiment: Experiment, count: int = _PROMPTS) -> tuple[
 
 def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:
     model, level = experiment.model, level_for(NO_CIRCUIT, experiment.settings.level_asked)
+    experiment = experiment.distinct
     search.check(experiment.settings)
     experiment = at_level(experiment, level, NO_CIRCUIT).with_circuit(Circuit.of(experiment.graph.heads))
     try:
@@ -144,7 +145,7 @@ def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:
             found = replace(found, faithfulness=float(experiment.with_circuit(circuit).faithfulness_of(circuit.heads)))
     except (NotApplicable, NonFinite) as error:
         raise InputError(f"No circuit can be discovered for {experiment.name} on {model.name}. {error}") from error
-    source = f"Discovered by circuit-assay on {len(experiment.rows)} prompts"
+    source = f"Discovered by circuit-assay on {experiment.n_prompts} prompts"
     source += "" if math.isnan(found.faithfulness) else f", where it keeps {found.faithfulness:z.2f} of the effect"
     circuit = as_found_on(replace(found.circuit, model=model.name, task=experiment.name, source=source), experiment)
     dictionaries = tuple(dictionary_sources(experiment.settings, None).items())
@@ -158,7 +159,7 @@ def tested(found: Discovery, experiment: Experiment) -> Discovery:
     experiment = fitted(experiment, found.circuit)
     kept = experiment.faithfulness_of(experiment.units)
     try:
-        text = f", and {kept:z.2f} on {len(experiment.rows)} others"
+        text = f", and {kept:z.2f} on {experiment.n_prompts} others"
     except (NotApplicable, NonFinite):
         return found
     return replace(found, held_out=float(kept), circuit=replace(found.circuit, source=f"{found.circuit.source}{text}"))

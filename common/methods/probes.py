@@ -45,11 +45,11 @@ class Probe:
         settings = experiment.settings
         every, engine = _stimuli(experiment.engine, name, files, settings)
         # The phrases of the first items come first, so that a subset of the items is a subset of the rows.
-        self._items = every[: experiment.max_prompts]
+        first = set(list(dict.fromkeys(every))[: experiment.max_prompts])
+        self._items = [item for item in every if item in first]
         self._rows = {phrase: row for row, phrase in enumerate(_phrases(self._items))}
-        self._population, self.n_items = Items(len(self._items), settings.seed), len(self._items)
-        self.n_distinct = len(set(self._items))
-
+        self._population = Items(self._items, settings.seed)
+        self.n_items = self._population.n
         probing = experiment.with_circuit(experiment.circuit.everywhere())
         probing = probing.on_engine(engine).on_rows(range(len(self._rows)))
         self.full = self._margins(probing.clean)
@@ -115,8 +115,8 @@ def effect_of(probe: Probe, what: str) -> Measurement:
             "full_model_accuracy": probe.accuracy(probe.full),
         },
         lambda: f"{what} is {alone:z.2f} nats in the circuit alone and {full:z.2f} in the full model.",
-        probe.n_items,
-        probe.n_distinct,
+        n_items=probe.n_items,
+        n_distinct=probe.n_items,
     )
 
 
@@ -126,6 +126,6 @@ def accuracy_of(probe: Probe) -> Measurement:
         alone,
         {"full_model": full, "effect": probe.effect(probe.alone), "full_model_effect": probe.effect(probe.full)},
         lambda: f"The circuit alone gets {alone:z.0%} of the items right, and the full model {full:z.0%}.",
-        probe.n_items,
-        probe.n_distinct,
+        n_items=probe.n_items,
+        n_distinct=probe.n_items,
     )

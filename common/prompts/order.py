@@ -18,15 +18,14 @@ def in_seeded_order(items: Iterable[T], seed: int, content: Callable[[T], object
 
 
 def examples_in_seeded_order(examples: Iterable[Example], seed: int) -> list[Example]:
-    # Other cells come last, since only a user's own score reads them, and they differ between the forms of a file.
+    """The texts alone decide, so that a column which a run does not read changes no draw. The rest settles ties."""
     by_cells = in_seeded_order(examples, seed, lambda example: example.cells)
-    return in_seeded_order(by_cells, seed, content_of)
+    return in_seeded_order(in_seeded_order(by_cells, seed, _besides_texts), seed, lambda example: example.texts)
 
 
-def content_of(example: Example) -> object:
+def _besides_texts(example: Example) -> object:
     answers = sorted(example.answers), sorted(example.wrong_answers)
-    labels = sorted(example.clean.positions.items()), sorted(example.variables.items()), example.template
-    return example.clean.tokens, example.twin.tokens, answers, labels
+    return answers, sorted(example.clean.positions.items()), sorted(example.variables.items()), example.template
 
 
 def digest_of(*parts: object) -> str:

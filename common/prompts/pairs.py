@@ -152,6 +152,11 @@ class Example:
         return sorted(starts - {start[:cut] for start in starts for cut in range(len(start))})
 
     @property
+    def texts(self) -> tuple[Tokens, Tokens]:
+        """Examples with the same texts are copies of one pair."""
+        return self.clean.tokens, self.twin.tokens
+
+    @property
     def group(self) -> tuple[int, str]:
         """Prompts of one group line up position by position."""
         return len(self.clean.tokens), self.template or ""

@@ -1,6 +1,6 @@
 """A set of prompts, ready to be run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +32,24 @@ class Prompts:
     @property
     def rows(self) -> Rows:
         return tuple(range(len(self.examples)))
+
+    @cached_property
+    def pair_numbers(self) -> Sequence[int]:
+        """For each row, the number of its pair among the distinct ones. A row and its copies have the same."""
+        numbers: dict[object, int] = {}
+        return [numbers.setdefault(example.texts, len(numbers)) for example in self.examples]
+
+    def distinct(self, rows: Iterable[int]) -> Rows:
+        """Keep the first of these rows for each pair."""
+        firsts: dict[int, int] = {}
+        for row in rows:
+            firsts.setdefault(self.pair_numbers[row], row)
+        return tuple(firsts.values())
+
+    def with_copies(self, chosen: Iterable[int], among: Iterable[int]) -> Rows:
+        """Return those among some rows that hold one of the chosen rows' pairs."""
+        pairs = {self.pair_numbers[row] for row in chosen}
+        return tuple(row for row in among if self.pair_numbers[row] in pairs)
 
     @property
     def called(self) -> str:

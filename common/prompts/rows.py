@@ -59,8 +59,11 @@ def encode_rows(
 
 
 def _with_repeats_noted(examples: list[Example], notify: Callable[[str], None]) -> list[Example]:
-    if repeated := len(examples) - len({(e.clean.tokens, e.twin.tokens, e.answers) for e in examples}):
-        notify(f"{repeated} rows repeat an earlier one, which makes the intervals too narrow.")
+    if (n_distinct := len({example.texts for example in examples})) < len(examples):
+        notify(
+            f"{len(examples) - n_distinct} rows repeat an earlier one. They weigh in the values but add no evidence, "
+            f"so intervals and counts go by the {n_distinct} distinct pairs."
+        )
     return examples
 
 

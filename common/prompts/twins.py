@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..errors import InputError
 from .alignment import as_twin
 from .facts import SUBJECT
-from .order import content_of, digest_of
+from .order import digest_of
 from .pairs import Example, Noise
 
 _TRIES = 30  # at exchanging two rows' twins, before a row's twin is used a second time
@@ -18,6 +18,7 @@ def shuffled(examples: Sequence[Example], seed: int, needs_wrong_answers: bool) 
 
     A row that needs wrong answers and has none takes its twin's answers.
     """
+    every, examples = examples, list({_original(example): example for example in examples}.values())
     answers = [frozenset(example.answers) for example in examples]
 
     def suits(own: int, other: int) -> bool:
@@ -30,7 +31,7 @@ def shuffled(examples: Sequence[Example], seed: int, needs_wrong_answers: bool) 
             if suits(row, twins[other]) and suits(other, twins[row]):
                 twins[row], twins[other] = twins[other], twins[row]
                 break
-    found = []
+    twin_of = {}
     for row, example in enumerate(examples):
         start = rng.randrange(len(rows))
         others = (candidates[(start + step) % len(rows)] for step in rows)
@@ -40,9 +41,19 @@ def shuffled(examples: Sequence[Example], seed: int, needs_wrong_answers: bool) 
                 f"{example.where} has no other row with another {what}, which --twins shuffle needs. Add rows, or use "
                 "--twins noise or --twins none."
             )
-        wrong = example.wrong_answers or (examples[other].answers if needs_wrong_answers else ())
-        found.append(replace(example, twin=as_twin(examples[other].clean, example.clean), wrong_answers=wrong))
-    return found
+        twin_of[_original(example)] = examples[other]
+
+    def twinned(example: Example) -> Example:
+        other = twin_of[_original(example)]
+        wrong = example.wrong_answers or (other.answers if needs_wrong_answers else ())
+        return replace(example, twin=as_twin(other.clean, example.clean), wrong_answers=wrong)
+
+    return list(map(twinned, every))
+
+
+def _original(example: Example) -> object:
+    """Copies of a row get one twin, or they would count as further pairs."""
+    return example.clean.tokens, frozenset(example.answers)
 
 
 def noised(examples: Sequence[Example], labels: Sequence[str], deviations: float, seed: int) -> list[Example]:
@@ -62,7 +73,7 @@ def noised(examples: Sequence[Example], labels: Sequence[str], deviations: float
             positions.update(span)
         if not positions:
             raise InputError(f"--noise-at: in {example.where} that span is empty, so it would get no noise. Widen it.")
-        # The noise follows from the row's content, so the file's order and its other rows play no part.
-        noise = Noise(tuple(sorted(positions)), deviations, (seed, int(digest_of(content_of(example))[:12], 16)))
+        # The noise follows from the row's text, so the file's order, other rows and other columns play no part.
+        noise = Noise(tuple(sorted(positions)), deviations, (seed, int(digest_of(text.tokens)[:12], 16)))
         found.append(replace(example, twin=replace(text, noise=noise)))
     return found

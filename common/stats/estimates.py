@@ -45,8 +45,11 @@ class Sample(Arithmetic["Sample"]):
         compute: Callable[[], Array],
         needs: Needs | None = None,
         bounds: Bounds = UNBOUNDED,
+        may_be_flags: Callable[[], bool] = bool,
     ) -> None:
+        """`may_be_flags` says whether values that are all 0 or 1 mean no and yes. An effect of 0 does not."""
         self.population, self._compute, self.needs, self.bounds = population, compute, needs or {}, bounds
+        self._may_be_flags = may_be_flags
 
     @cached_property
     def values(self) -> Array:
@@ -64,7 +67,15 @@ class Sample(Arithmetic["Sample"]):
             self.population,
             lambda: function(*(x.values if isinstance(x, Sample) else x for x in (self, *others))),
             _needs(samples),
+            may_be_flags=lambda: all(sample.are_flags for sample in samples),
         )
+
+    @cached_property
+    def are_flags(self) -> bool:
+        """Whether each value says yes or no, so that their mean is a rate."""
+        if (values := self.values).ndim > 1 or not ((values == 0) | (values == 1)).all():
+            return False
+        return values.dtype == bool or self.bounds == (0, 1) or self._may_be_flags()
 
     def __bool__(self) -> bool:
         raise TypeError("A value per prompt is neither true nor false. Take its .mean() or its .values.")
@@ -82,30 +93,42 @@ class Sample(Arithmetic["Sample"]):
         return super()._flags(compare, other).within(0, 1)
 
     def mean(self, where: Array | None = None) -> "Estimate":
-        def compute(draws: slice) -> Array:
-            weights = self.population.weights[draws]
-            if where is not None:
-                weights = weights * where / (weights @ where)[:, None]
-            if self.values.dtype == np.float32:
-                weights = weights.astype(np.float32)  # or a large table of attributions would be copied to float64
-            return weights @ self.values if self.values.ndim == 1 else np.tensordot(weights, self.values, 1)
+        """The mean over all prompts, or over some. That of values which say yes or no has the interval of a rate."""
+        n = self.population.n if where is None else len(np.unique(self.population.originals[where]))
 
-        if where is not None:
-            return Estimate(compute, int(where.sum()), self.needs)
-        return Mean(Estimate(compute, self.population.weights.shape[1], self.needs), self)
+        def compute(draws: slice) -> Array:
+            means = self._means(draws, where)
+            return _as_rate(means, 1, n, draws) if self.are_flags else means
+
+        return Mean(Estimate(compute, n, self.needs), self) if where is None else Estimate(compute, n, self.needs)
 
     def rate(self, among: "Sample | None" = None) -> "Estimate":
-        """The share of items for which this is true, among all or some. With none to count, it is NaN.
-
-        Each draw also holds about half a hit and half a miss (Jeffreys' prior), or 50 hits in 50 would leave no doubt.
-        """
+        """The share of items for which this is true, among all or some. With none to count, it is NaN."""
         counted = self.map(np.ones_like) if among is None else among
-        n = self.population.weights.shape[1]
-        hit, miss = (Estimate(part.__getitem__, n) for part in _prior())
-        # Whole numbers, so that 25 of 50 is not a hair more than half.
-        hits, trials = ((flags.mean() * n).map(np.rint) for flags in (self.map(np.logical_and, counted), counted))
-        share: Estimate = (hits + hit) / (trials + hit + miss)
-        return share.within(0, 1)
+        hits, n = self.map(np.logical_and, counted), self.population.n
+
+        def compute(draws: slice) -> Array:
+            return _as_rate(hits._means(draws), counted._means(draws), n, draws)
+
+        return Estimate(compute, n, hits.needs).within(0, 1)
+
+    def _means(self, draws: slice, where: Array | None = None) -> Array:
+        weights = self.population.weights[draws]
+        if where is not None:
+            weights = weights * where / (weights @ where)[:, None]
+        if self.values.dtype == np.float32:
+            weights = weights.astype(np.float32)  # or a large table of attributions would be copied to float64
+        return weights @ self.values if self.values.ndim == 1 else np.tensordot(weights, self.values, 1)
+
+
+def _as_rate(hits: Array, trials: Array | float, n: int, draws: slice) -> Array:
+    """Each draw also holds about half a hit and half a miss (Jeffreys' prior), or 50 hits in 50 would leave no doubt.
+
+    The hits and the trials are shares of n items.
+    """
+    hit, miss = _prior()[:, draws]
+    hits, trials = np.round(hits * n, 9), np.round(trials * n, 9)  # so that 25 of 50 is not a hair more than half
+    return np.asarray((hits + hit) / (trials + hit + miss))
 
 
 @cache

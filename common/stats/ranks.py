@@ -4,9 +4,16 @@ import numpy as np
 
 from .arithmetic import Array
 
+_ROUNDING = 1e-6  # of the largest value
+
 
 def spearman(one: Array, other: Array) -> Array:
     from scipy.stats import rankdata
 
-    x, y = (ranks - ranks.mean(-1, keepdims=True) for ranks in (rankdata(one, axis=-1), rankdata(other, axis=-1)))
+    def centred_ranks(values: Array) -> Array:
+        """Values that are 0 but for rounding tie, or the processor would decide their order."""
+        ranks = rankdata(values * (abs(values) > _ROUNDING * abs(values).max(-1, keepdims=True)), axis=-1)
+        return np.asarray(ranks - ranks.mean(-1, keepdims=True))
+
+    x, y = centred_ranks(one), centred_ranks(other)
     return np.asarray((x * y).sum(-1) / np.sqrt((x * x).sum(-1) * (y * y).sum(-1)))

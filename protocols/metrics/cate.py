@@ -46,7 +46,7 @@ def measure(experiment: Experiment) -> Measurement:
         spread = f"; strata range from {min(shares):z.0%} to {max(shares):z.0%} of their own gaps" if shares else ""
         return f"Ablating the circuit costs {effect:z.0%} of the gap{spread}."
 
-    sizes = {name: int(where.sum()) for name, where in members.items()}
+    sizes = {name: gap.n for name, gap in gaps.items()}
     tables = [
         Table("stratum", effect=strata, gap=gaps, prompts=sizes),
         Table("prompt", effect=lambda: dict(sorted(zip(experiment.numbers, effect.terms.tolist(), strict=True)))),

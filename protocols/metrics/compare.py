@@ -49,7 +49,7 @@ def measure(experiment: Experiment, against: Annotated[str | None, AGAINST] = No
             f"{other.circuit.name} {kept[1]:z.0%} with {len(second):,}. "
             f"They share {shared:,}, where chance gives {by_chance.mean():.1f}."
         ),
-        n_items=len(experiment.rows),
+        n_items=experiment.n_prompts,
         warnings=warnings,
     )
 

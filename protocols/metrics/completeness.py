@@ -55,7 +55,7 @@ def measure(experiment: Experiment) -> Measurement:
             f"With {len(sets[name])} {experiment.level.name} ablated ({name}), the model scores {abs(gaps[name]):.2f} "
             f"of the gap {'above' if float(gaps[name]) > 0 else 'below'} the circuit."
         ),
-        n_items=len(scoring.rows),
+        n_items=scoring.n_prompts,
         tables=[Table("ablation", gap=gaps)],
     )
 

@@ -28,7 +28,7 @@ def measure(experiment: Experiment) -> Measurement:
         consistent,
         tables=[Table("source", iia={number: cases.accuracy(run) for number, run in enumerate(runs, 1)})],
         reading=lambda: f"All {SOURCES} wordings give the counterfactual answer for {consistent:z.0%} of prompts.",
-        n_items=len(cases.experiment.rows),
+        n_items=cases.experiment.n_prompts,
     )
 
 

@@ -32,7 +32,7 @@ def measure(experiment: Experiment, repair: Annotated[Path | None, REPAIR] = Non
     mending = Mending(experiment)
     found, scoring = mending.found, mending.scoring
     kept, repaired = scoring.faithfulness(mending.before), scoring.faithfulness(mending.after)
-    result = f"F goes from {kept:z.2f} to {repaired:z.2f} on {len(scoring.rows)} prompts that chose nothing."
+    result = f"F goes from {kept:z.2f} to {repaired:z.2f} on {scoring.n_prompts} prompts that chose nothing."
     warnings = mending.warnings()
     if repair:
         mending.write(repair, result)
@@ -59,7 +59,7 @@ def measure(experiment: Experiment, repair: Annotated[Path | None, REPAIR] = Non
             "missing_together": list(map(str, found.together)),
         },
         reading,
-        n_items=len(scoring.rows),
+        n_items=scoring.n_prompts,
         warnings=warnings,
         tables=mending.tables(),
     )

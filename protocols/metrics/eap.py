@@ -10,7 +10,7 @@ Does not establish: that no strong edge is missing from the claim. Saturated att
 Source: Syed et al. 2023, arXiv 2310.10348.
 """
 
-from circuit_assay import Experiment, Measurement, Table, above, main, metric
+from circuit_assay import Experiment, Measurement, NotApplicable, Table, above, main, metric
 from circuit_assay.protocols.support.eap import auroc
 from circuit_assay.unstable import Attributions, GradientAt
 
@@ -18,6 +18,8 @@ from circuit_assay.unstable import Attributions, GradientAt
 @metric("eap", "A11.1", passes=above(0.5), everywhere=True, also_tests=("mlps", "edges"), ranks_units=True)
 def measure(experiment: Experiment, gradient_at: GradientAt = None) -> Measurement:
     found = Attributions(experiment, gradient_at)
+    if len(found.claimed) == len(found.kinds):
+        raise NotApplicable(f"The claim holds every {found.unit} that is ranked, so there is none for it to outrank.")
     signed = found.means[0]
     area = abs(signed).map(lambda sizes: auroc(sizes, found.claimed, found.weights)).mirrored()
     return Measurement(

@@ -30,10 +30,11 @@ def equivalence_p(wins: float, n: int, margin: float) -> float:
 @metric("equivalence", "H1", headline="p_equivalent", passes=at_least(SIGNIFICANT), null=None)
 def measure(experiment: Experiment) -> Measurement:
     experiment.require_gap()
+    experiment = experiment.distinct
     leads = (experiment.alone(experiment.sites()) - experiment.clean).per_prompt
     wins = leads.map(lambda values: np.where(abs(values) < TIE, 0.5, values > 0))
     return Measurement(
-        references.as_value(equivalence_p(wins.values.sum(), len(experiment.rows), MARGIN)),
+        references.as_value(equivalence_p(wins.values.sum(), experiment.n_prompts, MARGIN)),
         {"share_of_wins": wins},
         lambda: f"The circuit beats the model on {wins.mean():.0%} of the prompts.",
     )

@@ -24,7 +24,7 @@ def measure(experiment: Experiment) -> Measurement:
     absolute = Table("share", absolute=by_size.kept, n_units_absolute=by_size.sizes)
     if len(scores) < total:
         return Measurement(
-            Estimate.fixed(float("nan"), len(experiment.rows)),
+            Estimate.fixed(float("nan"), experiment.n_prompts),
             {"helpful_scores": convention},
             tables=[absolute],
             no_value=f"The file scores {len(scores):,} of the {total:,} {name}, and the areas need all. The points "

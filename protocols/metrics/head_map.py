@@ -41,7 +41,7 @@ def measure(experiment: Experiment) -> Measurement:
             f"The circuit holds {coverage:z.0%} of the single heads' effects. Heads that matter but are not in "
             f"it: {', '.join(missing()) or 'none'}. Heads in it that do nothing alone: {', '.join(inert()) or 'none'}."
         ),
-        n_items=len(few.rows),
+        n_items=few.n_prompts,
     )
 
 

@@ -25,7 +25,7 @@ def measure(experiment: Experiment) -> Measurement:
         accuracy.within(-math.inf, 1),
         {"mean_error": error, "mean_error_of_no_heads": baseline, "faithfulness": unseen.faithfulness(circuit)},
         lambda: f"The circuit alone is off by {error:z.2f} per prompt, against {baseline:z.2f} with no {unit}s.",
-        n_items=len(unseen.rows),
+        n_items=unseen.n_prompts,
     )
 
 

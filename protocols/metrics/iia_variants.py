@@ -32,7 +32,7 @@ def measure(experiment: Experiment) -> Measurement:
                 *map(float, accuracies.values())
             )
         ),
-        n_items=len(cases.experiment.rows),
+        n_items=cases.experiment.n_prompts,
     )
 
 

@@ -22,7 +22,7 @@ PROMPTS = 500
 
 @metric("independence", "H2", headline="p_independent", passes=at_least(SIGNIFICANT), null=None)
 def measure(experiment: Experiment) -> Measurement:
-    few = experiment.first(PROMPTS)
+    few = experiment.first(PROMPTS).distinct
     few.require_gap()
     whole, rest = few.clean.score, few.clean.patch(few.sites(), few.twin).score
     statistic, p_value = independence_p(whole.values, rest.values, np.random.default_rng(few.settings.seed))
@@ -31,7 +31,7 @@ def measure(experiment: Experiment) -> Measurement:
         references.as_value(p_value),
         {"hsic": statistic, "complement_score": rest},
         lambda: f"Without the circuit, the score is {seen} to depend on the model's own.",
-        n_items=len(few.rows),
+        n_items=few.n_prompts,
     )
 
 

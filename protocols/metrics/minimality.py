@@ -45,7 +45,7 @@ def measure(experiment: Experiment) -> Measurement:
         references.as_value(min(p_values.values())),
         {"needless": needless, "n_random": count},
         lambda: f"{len(needless)} of {len(changes)} {few.level.name} are seen to do no more than random ones.",
-        n_items=len(few.rows),
+        n_items=few.n_prompts,
         tables=[Table("unit", change=changes, n_beaten=beaten, p_value=p_values)],
     )
 

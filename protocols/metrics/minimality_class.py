@@ -41,7 +41,7 @@ def measure(experiment: Experiment) -> Measurement:
             for chosen in confirmed
             if unit in chosen
         ]
-        return across(np.max, losses or [Estimate.fixed(0, len(scoring.rows))]).map(np.greater, ROUNDING)
+        return across(np.max, losses or [Estimate.fixed(0, scoring.n_prompts)]).map(np.greater, ROUNDING)
 
     needed = {unit: is_needed(unit) for unit in units}
     share = share_of_units(needed.values(), experiment.settings.seed)

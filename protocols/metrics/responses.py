@@ -72,7 +72,7 @@ def measure(
     }
     if judge is None:
         return Measurement(
-            Estimate.fixed(float("nan"), len(experiment.rows)),
+            Estimate.fixed(float("nan"), experiment.n_prompts),
             details,
             lambda: f"{edit}, {changed:.0%} of the responses change.",
             warnings=lambda: signs_of_damage(plain, patched),

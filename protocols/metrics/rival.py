@@ -34,7 +34,7 @@ def measure(experiment: Experiment) -> Measurement:
             **rival.details,
         },
         lambda: f"The claim keeps {own:z.0%} of the effect, and the rival {theirs:z.0%}. {rival.overlap}",
-        n_items=len(tested.rows),
+        n_items=tested.n_prompts,
         positions="declared" if tested.circuit.labels else "all",
     )
 

@@ -37,7 +37,7 @@ def single_patterns(experiment: Experiment, heads: list[Node]) -> dict[str, obje
     """Return these heads' whole patterns on the first prompts, under the names that the figures read."""
     from circuit_assay.common.engine.readings import whole_patterns
 
-    singles = whole_patterns(experiment.engine, experiment.rows[:_SINGLE_PROMPTS], heads, _SINGLE_TOKENS)
+    singles = whole_patterns(experiment.engine, experiment.distinct.rows[:_SINGLE_PROMPTS], heads, _SINGLE_TOKENS)
     return {
         "single_heads": heads,
         "single_tokens": [[experiment.prompts.decode([token]) for token in tokens] for tokens, _ in singles],

@@ -20,7 +20,7 @@ def confined(experiment: Experiment, variance: float) -> tuple[list[Site], int]:
         assert isinstance(unit, Direction)
         by_vector[unit.basis, at].append(unit.subspace)
     for (whole, at), subspaces in by_vector.items():
-        clean, twin = activations(experiment.engine, experiment.rows, whole, (at,))
+        clean, twin = activations(experiment.engine, experiment.distinct.rows, whole, (at,))
         if not len(clean):
             raise NotApplicable(f"The prompts have no token at which {whole} is compared with the twins'.")
         # The differences are not centred, since their mean is the most usual way in which the model uses the site.

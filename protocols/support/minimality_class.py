@@ -49,7 +49,7 @@ def share_of_units(needed: Iterable[Estimate], seed: int) -> Estimate:
     Other prompts would lead the pruning to other units, which resampling the scores cannot show.
     """
     flags = stack(needed := list(needed))
-    trials = Sample(Items(len(needed), seed), lambda: np.sort(flags.point), flags.needs)
+    trials = Sample(Items(range(len(needed)), seed), lambda: np.sort(flags.point), flags.needs)
     return trials.rate().map(lambda rate, _: rate, flags)  # The share is not applicable if the flags are not.
 
 

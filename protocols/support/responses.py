@@ -61,7 +61,7 @@ class Responses:
 
     def _sample(self, values: Iterable[float]) -> Sample:
         array = np.fromiter(values, float)
-        return Sample(self._experiment.selection, lambda: array)
+        return Sample(self._experiment.selection, lambda: array, may_be_flags=lambda: True)
 
 
 @remembered
@@ -83,7 +83,7 @@ def judge_of(pattern: str | None, judge: Judge | None) -> Judge | None:
 
 def paired_change(before: Sample, after: Sample) -> Estimate:
     """With a judge of yes or no, each draw holds about half a change each way, or no change would leave no doubt."""
-    if not np.isin([before.values, after.values], (0, 1)).all():
+    if not (before.are_flags and after.are_flags):
         return (after - before).mean()
     return Mean(after.rate() + (1 - before).rate() - 1, after - before).within(-1, 1)
 

@@ -43,7 +43,9 @@ def _split(experiment: Experiment) -> tuple[Experiment, Experiment]:
         raise NotApplicable("The search and the comparison need two distinct prompts each. Use at least 4.")
     seen = set(distinct[: min(_SEARCH_PROMPTS, len(distinct) // 2)])
     searched = {row for row, example in zip(experiment.rows, examples, strict=True) if example.clean.tokens in seen}
-    return experiment.on_rows(sorted(searched)), experiment.on_rows(r for r in experiment.rows if r not in searched)
+    return experiment.on_rows(sorted(searched)).distinct, experiment.on_rows(
+        r for r in experiment.rows if r not in searched
+    )
 
 
 def _of_units(searching: Experiment, tested: Experiment) -> Rival:
@@ -58,7 +60,7 @@ def _of_units(searching: Experiment, tested: Experiment) -> Rival:
     # Edges on no path do not count towards the size, so the ranking is cut where it gives as many as the claim has.
     units = best(bisect_right(range(len(ranked) + 1), size, lo=min(size, len(ranked)), key=lambda n: len(best(n))) - 1)
     n_shared = len(set(units).intersection(tested.units))
-    details: dict[str, Any] = {"method": method, "n_search_prompts": len(searching.rows), "n_rival_units": len(units)}
+    details: dict[str, Any] = {"method": method, "n_search_prompts": searching.n_prompts, "n_rival_units": len(units)}
     details |= {"n_shared": n_shared, "only_in_rival": list(map(str, sorted(set(units) - set(tested.units), key=str)))}
     overlap = f"It has {n_shared:,} of the claim's {size:,} {level.name if size > 1 else level.unit}."
     return Rival(tested, list(map(Site, units)), details, overlap)
@@ -77,6 +79,6 @@ def _of_direction(searching: Experiment, tested: Experiment) -> Rival:
     widths = {Site(unit.basis, at): width}
     (rows,) = train_directions(searching.engine, searching.rows, widths, rank, tested.settings.seed)
     cosine = float(np.linalg.svdvals(rows @ np.linalg.qr(own.rows.T).Q).mean())
-    details = {"method": "das", "n_search_prompts": len(searching.rows), "cosine": cosine}
+    details = {"method": "das", "n_search_prompts": searching.n_prompts, "cosine": cosine}
     overlap = f"The {'cosine' if rank == 1 else 'mean cosine of the angles'} between them is {cosine:.2f}."
     return Rival(tested, [Site(Direction.of(own.point, "rival", rows), at)], details, overlap)

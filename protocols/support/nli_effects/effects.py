@@ -32,6 +32,7 @@ class Variants:
 def draw_variants(
     part: Changed, contexts: Sequence[Context], pairs: Sequence[WordPair], count: int, seed: int
 ) -> list[Variants]:
+    contexts, pairs = list(dict.fromkeys(contexts)), list(dict.fromkeys(pairs))  # A copy is no further evidence.
     rng, total = random.Random(f"{seed}/{part}"), len(contexts) * len(pairs)
 
     def usable() -> Iterator[Variants]:
@@ -71,7 +72,7 @@ def effects(part: Changed, drawn: Sequence[Variants], predict: Predictor, seed: 
     base, changed, bridge, kept = np.array(
         [[answers[i] for i in (u.base, u.changed, u.bridge, u.kept)] for u in drawn]
     ).T
-    population = Items(len(drawn), seed)
+    population = Items(drawn, seed)
 
     def sample(values: Array) -> Sample:
         return Sample(population, lambda: values)
@@ -101,4 +102,4 @@ def effects(part: Changed, drawn: Sequence[Variants], predict: Predictor, seed: 
         "undone_surface_flips": sample(surface_step & feature_step).rate(),
         "accuracy": sample(base == [one.base.entailed for one in drawn]).rate(),
     }
-    return Measurement(total, quantities, reading, len(drawn))
+    return Measurement(total, quantities, reading, population.n)

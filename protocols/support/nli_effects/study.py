@@ -58,7 +58,7 @@ def run_study(
             headline="flip_rate",
             title=title,
         )
-        blank.warn([*coded("model", model.caveats), *about_few(len(set(drawn)))])
+        blank.warn([*coded("model", model.caveats), *about_few(len(drawn))])
         results.append(attempted(blank, partial(_measured, part, drawn, model.predict, settings.seed), reporter).result)
     return Report(
         provenance=provenance(model.revision, model.backend, model.device, loaded - started, perf_counter() - loaded),
