@@ -106,14 +106,14 @@ def at_every_level(family: str) -> Entries:
 def of_directions() -> Entries:
     model, site = planted.directions(), {"site": "blocks.1.hook_resid_pre", "at": "end"}
     flags = {"model": model.save("model"), "prompts": planted.varied_rows(24, 0)} | EXACT
-    claim = site | {"vector": model.vector({"a": 1, "g0": 0.2}), "n_null": 19}
+    claim = site | {"vector": model.vector({"a": 1, "g0": 0.2}), "variable": "cue", "n_null": 19}
     yield from run("review", "review", **flags, **claim)
     yield from run("a06", "a06", **flags, **claim)
     one_way = [row for row in planted.varied_rows(48, 0) if row["answer"] == "yes"]
     yield from run("one way", "review", **flags | {"prompts": one_way}, **claim | {"n_null": 3})
-    for twins in ("shuffle", "noise", "none"):
+    for twins, more in (("shuffle", {}), ("noise", {"score": "kl"}), ("none", {})):
         for name in ("mediation_v2", "steering"):
-            yield from run(f"twins {twins}", name, **flags, **claim | {"n_null": 3}, twins=twins)
+            yield from run(f"twins {twins}", name, **flags, **claim | {"n_null": 3}, twins=twins, **more)
     for method in ("mean-difference", "probe", "das"):
         found = circuit_assay.discover(**flags, **site, method=method, variable="cue")
         yield f"found by {method}", {"values": found["directions"]["found"]["values"]}

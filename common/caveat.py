@@ -9,7 +9,9 @@ Code = Literal[
     "few_prompts",
     "one_prompt",
     "outlying_prompts",
-    "found_on_these_prompts",
+    "found_on_these_prompts",  # in stored results only
+    "alike_prompts",
+    "chosen_score",
     "untested_parts",
     "disconnected",
     "dictionary",

@@ -69,6 +69,7 @@ class Settings:
     twins: Literal["shuffle", "noise", "none"] | None = None
     noise_at: tuple[str, ...] = ()
     noise: float = DEFAULT_NOISE
+    variable: str | None = None
     seed: int = 0
     circuit: str | None = None
     pins: str | None = None

@@ -210,7 +210,7 @@ def test_a_task_gives_new_prompts_to_choose_on(on_relay, tmp_path):
     found = result_of("diagnose", subject)
     mended = find_circuit(str(tmp_path / "m.yaml"))
     again = result_of("faithfulness", on_relay(mended))
-    assert (len(mended.found_on), found.n_prompts, again.n_prompts, again.value) == (50, 50, 50, near(found.value))
+    assert (len(mended.found_on), found.n_prompts, again.n_prompts, again.value) == (100, 50, 50, near(found.value))
 
 
 def test_an_added_edge_is_tried_where_its_sender_acts(measure):

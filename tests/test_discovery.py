@@ -8,7 +8,8 @@ import pytest
 
 import planted
 from circuit_assay.common.circuits.files import find_circuit
-from circuit_assay.common.methods.discovery import discover, split_for_discovery
+from circuit_assay.common.experiment.found_on import apart_from, as_found_on
+from circuit_assay.common.methods.discovery import discover, for_discovery
 from helpers import MIXED, edge_attributions, experiment
 
 
@@ -51,8 +52,10 @@ def test_integrated_gradients_out_of_the_embedding_add_up_to_the_gap(tiny_model,
 )
 def test_discovery_never_sees_a_test_prompt(tiny_model, prompts):
     subject = experiment(tiny_model("gpt2"), prompts, "L0H0")
-    choosing, testing = ({e.clean.tokens for e in half.examples} for half in split_for_discovery(subject))
-    assert len(choosing) >= 12 and len(testing) >= 12 and not choosing & testing
+    searched = for_discovery(subject)
+    parts = searched, apart_from(subject, as_found_on(subject.circuit, searched))
+    choosing, testing = ({tokens for e in part.examples for tokens in e.texts} for part in parts)
+    assert min(part.n_prompts for part in parts) >= 12 and not choosing & testing
 
 
 def test_a_model_with_no_published_circuit_gets_its_own_with_a_notice(cli, on_chain):

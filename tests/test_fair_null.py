@@ -1,16 +1,19 @@
-"""A random claim is as likely as any of its random circuits to come first, at every level that there is."""
+"""At every level, random circuits have the claim's shape, and a random claim is as likely as each to come first."""
 
 import random
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from scipy import stats
 
 import planted
+import relay
 from circuit_assay import Site
 from circuit_assay.common.circuits.circuit import OUTPUT, Pathway, Role
 from circuit_assay.common.evaluation.null import random_circuits
+from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.units.graph import EMBED, Edge, head
 from dictionaries import saelens
@@ -67,6 +70,48 @@ def test_a_random_claim_comes_first_as_often_as_each_of_its_random_circuits(at_l
         first += merit(claim) > max(map(merit, rivals))
     low, high = stats.binom.interval(0.999, N_CLAIMS, 1 / (1 + N_RIVALS))
     assert low <= first <= high
+
+
+def random_directions(rng):
+    """Some lie in every layer, some are spans, and some are multiples or parts of others."""
+    vectors, entries = np.random.default_rng(rng.getrandbits(32)).normal(size=(4, planted.WIDTH)), {}
+    for name in "abc"[: rng.randint(1, 3)]:
+        rows = rng.choice([vectors[:1], vectors[:1], vectors[:2], vectors[2:3], vectors[3:]]) * rng.uniform(-3, 3)
+        site = f"blocks.{rng.choice('01*')}.{rng.choice(['hook_resid_post', 'hook_mlp_out'])}"
+        entries[name] = {
+            "site": site,
+            "values": rows if len(rows) > 1 else rows[0],
+            "position": rng.choice(["all", "end"]),
+        }
+        entries[name] |= {"key": ":"} if len(rows) > 1 else {}
+    return {"directions": entries}
+
+
+def shape_of(claim):
+    """What each role has where, and for each two of the units that carry vectors, the rank that they have together."""
+    level, shape = claim.level, [len(claim.units), len(claim.free)]
+    for role in claim.circuit.roles:
+        layers = sorted(map(level.layer, level.members(role))) if claim.circuit.heads or role.latents else None
+        shape.append((role.name, layers, len(role.members), len(role.positions)))
+    members = (one for role in claim.circuit.roles for one in sorted(role.latents, key=str))
+    rows = [one.subspace.rows for one in members if hasattr(one, "subspace")]
+    ranks = [np.linalg.matrix_rank(np.vstack([one, other]), rtol=1e-6) for one in rows for other in rows]
+    return shape, ranks, [round(np.linalg.norm(one), 6) for one in rows if len(one) == 1]
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_random_claim_has_the_claims_shape(at_level, plant, level):
+    rng, n_rivals = random.Random(0), 0
+    for _ in range(25):
+        if LEVELS[level].ranks_units:
+            subject = at_level(level)
+            claim = subject.with_circuit(replace(random_claim(subject, rng), free=()))
+        else:
+            claim = experiment(plant(relay.build), PromptSpec.of(relay.Relay()), random_directions(rng))
+        for rival in random_circuits(claim, 3):
+            assert shape_of(claim.with_circuit(rival)) == shape_of(claim)
+            n_rivals += rival != claim.circuit
+    assert n_rivals > 50
 
 
 def test_random_circuits_claim_as_many_heads_beside_the_same_free_ones(plant):

@@ -8,7 +8,7 @@ import pytest
 
 import circuit_assay
 import planted
-from circuit_assay.common.experiment.found_on import digests_of
+from circuit_assay.common.experiment.found_on import as_found_on
 from circuit_assay.common.models.loading import load_model
 from helpers import MIXED, experiment, near
 
@@ -40,14 +40,11 @@ def test_its_prompts_are_left_out_in_any_order(on_rare, found, rows):
     assert "found on 12 of the 24 prompts" in result["warnings"][0]
 
 
-def test_with_none_left_the_values_are_given(on_rare, found):
-    subject = circuit_assay.experiment(prompts=ROWS[12:], circuit=found, **on_rare)
-    result = subject.measure("faithfulness", n_null=0)
-    assert result.value == near(12 / 13) and "nothing passes" in result.warnings[0]
+def test_with_none_left_it_is_refused(on_rare, found):
+    with pytest.raises(ValueError, match="found on these very prompts"):
+        circuit_assay.experiment(prompts=ROWS[12:], circuit=found, **on_rare)
     others = circuit_assay.experiment(prompts=ROWS, circuit=found, **on_rare)
-    judged = [one.measure(name, n_null=0) for one in (subject, others) for name in ("cate", "a06")]
-    assert [one.outcome for one in judged] == ["report", "incomplete", "pass", "pass"]
-    assert all("found on these very prompts" in one.reason for one in judged[:2])
+    assert [others.measure(name, n_null=0).outcome for name in ("cate", "a06")] == ["pass", "pass"]
 
 
 def test_every_file_keeps_them(cli, on_chain, tmp_path):
@@ -64,8 +61,9 @@ def test_a_digest_is_the_same_with_bos_and_in_a_chat(tiny_folder, tmp_path):
     Path(folder, "chat_template.jinja").write_text(TEMPLATE)
     model = load_model(str(folder), device="cpu")
     ways = {"bos": True}, {"bos": False}, {"chat": True}, {"chat": True, "system": "Say Hello.", "prefill": "To"}
-    first, *others = (set(digests_of(experiment(model, MIXED, "L0H0", **flags))) for flags in ways)
-    assert len(first) == len(MIXED) and others == [first] * 3
+    subjects = (experiment(model, MIXED, "L0H0", **flags) for flags in ways)
+    first, *others = (as_found_on(subject.circuit, subject).found_on for subject in subjects)
+    assert len(first) == 2 * len(MIXED) and others == [first] * 3
 
 
 def test_with_circuit_leaves_them_out_and_brings_them_back(on_rare, found):

@@ -17,6 +17,7 @@ from circuit_assay.common.errors import InputError, NotApplicable
 from circuit_assay.common.evaluation.scripts import all_scripts
 from circuit_assay.common.prompts.files import read_pairs
 from circuit_assay.common.prompts.pairs import Score
+from circuit_assay.common.tasks import words
 from circuit_assay.common.units.graph import stream
 from helpers import near, scores
 from plain_hooks import PlainHooks, Vector
@@ -196,7 +197,11 @@ def test_noise_lies_on_the_subject_alone_and_has_the_size_asked_for(on_facts, ll
 
 @BACKENDS
 def test_causal_tracing_restores_windows_of_layers_at_the_parts_of_a_span(on_facts, llama, backend):
-    subject = on_facts("noise", FACTS[2:3] * 2 + FACTS[:1] + FACTS[2:3] * 7, backend=backend, score="logprob")
+    facts = [FACTS[2] | {"subject": f"Amy and {name}"} for name in words.NAMES[:24]]
+    tried = on_facts("noise", facts, score="logprob")  # In a random model, noise lowers the score of only some.
+    gaps = dict(zip(tried.numbers, (tried.clean - tried.twin).terms, strict=True))
+    facts = [facts[number - 1] for number in sorted(gaps, key=gaps.get)[-9:]]
+    subject = on_facts("noise", [*facts, FACTS[0]], backend=backend, score="logprob")
     found, plain = subject.measure("patching_map", sites="all", window=2).quantities, PlainHooks(llama, [])
     engine, layers = subject.engine, llama.model.layers
     batch = engine.batch(subject.rows)

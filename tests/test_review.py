@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -142,7 +143,7 @@ def test_matching_a_search_that_keeps_nothing_is_no_yes(reviewed):
 def test_a_direction_is_also_asked_about_its_route_and_its_steering(start):
     def review(vector, site):
         flags = {"prompts": planted.varied_rows(40, 0), "vector": vector, "site": site, "at": "end", "n_null": 19}
-        return start(planted.directions, None, **flags).review()
+        return start(planted.directions, None, variable="cue", **flags).review()
 
     true = review(planted.directions().vector("a"), "blocks.1.hook_resid_pre")
     assert {words(true)[name] for name in ("needed", "enough", "own_route", "steers")} == {"yes"}
@@ -153,9 +154,12 @@ def test_a_direction_is_also_asked_about_its_route_and_its_steering(start):
 
 def test_specificity_on_text_equals_plain_hooks(tiny_folder):
     model = AutoModelForCausalLM.from_pretrained(tiny_folder("llama"), dtype=torch.float64).requires_grad_(False)
-    rows = [{"clean": f"When {a} went", "corrupt": f"When {b} went"} for a, b in (("Amy", "Tom"), ("John", "Mary"))]
+    rows = [
+        {"clean": f"When {a} went", "corrupt": f"When {b} went"}
+        for a, b in permutations(("Amy", "Tom", "John", "Mary"), 2)
+    ]
     flags = {"heads": "MLP0", "score": "kl", "dtype": "float64", "n_null": 0}
-    subject = circuit_assay.experiment(model=tiny_folder("llama"), prompts=rows * 6, **flags)
+    subject = circuit_assay.experiment(model=tiny_folder("llama"), prompts=rows, **flags)
     mlp, texts = Vector(model.model.layers[0].mlp, False), unrelated_text(subject.model, subject.prompts.encoder)
 
     def divergences(prompt, twin):

@@ -201,7 +201,7 @@ def test_a_repaired_circuit(result, level, changes, number):
         ("heads", ["--size", 5], ".json"),
     ],
 )
-def test_a_discovered_circuit(call, result, level, words, suffix):
+def test_a_discovered_circuit(call, result, monkeypatch, level, words, suffix):
     changes = (
         BESIDE_A_FILE[flag](level, READABLE.index(suffix)) for flag in sorted(BESIDE_A_FILE.keys() & DISCOVER_FLAGS)
     )
@@ -210,6 +210,8 @@ def test_a_discovered_circuit(call, result, level, words, suffix):
     said = " ".join(" ".join(call("discover", *as_words(flags), *words, "--faithfulness", 0.4, "--out", file)).split())
     figures = r"and (-?\d+)% on others", r"they keep (-?\d+)%", r"keep (-?\d+)% of the effect on these"
     reported = next(found for pattern in figures if (found := re.search(pattern, said)))
+    if "Discovery uses all" in said:  # so its figure is of prompts on which a run would refuse the circuit
+        monkeypatch.setattr("circuit_assay.common.evaluation.claims.apart_from", lambda experiment, _: experiment)
     again = result("faithfulness", "--circuit", file)
     assert (again["level"], f"{100 * again['value']:z.0f}") == (level, reported[1])
 

@@ -37,7 +37,6 @@ from .result import Result
 from .review import Review
 
 if TYPE_CHECKING:
-    from ..engine.engine import Engine
     from ..prompts.prompts import Prompts
 
 
@@ -49,7 +48,7 @@ class InteractiveExperiment(Experiment):
     _reporter: TerminalReporter
     _circuit_caveats: tuple[Caveat, ...]  # those that go when the circuit does
     _load_seconds: float
-    _with_all_prompts: "Mapping[Prompts, Engine]"  # for prompts that lack the circuit's own, the engine that has them
+    _with_all_prompts: "Mapping[Prompts, Experiment]"  # for prompts that lack the circuit's own, one that has them
 
     @classmethod
     def start(cls, settings: Settings, inputs: Inputs, reporter: TerminalReporter) -> Self:
@@ -69,7 +68,7 @@ class InteractiveExperiment(Experiment):
             _inputs=inputs,
             _reporter=reporter,
             _circuit_caveats=core.caveats[len(blank.caveats) :],
-            _with_all_prompts={core.prompts: blank.engine},
+            _with_all_prompts={core.prompts: blank},
             _load_seconds=load_seconds,
         )
 
@@ -79,9 +78,11 @@ class InteractiveExperiment(Experiment):
         The prompts that the new circuit was found on are left out. Any that were left out for the old one come back.
         """
         claim = circuit_of(circuit).beside(self.circuit)
+        whole = self._with_all_prompts.get(self.prompts, self) if self.only_rows is None else self
         blank = replace(
             self._core(),
-            engine=self._with_all_prompts.get(self.prompts, self.engine) if self.only_rows is None else self.engine,
+            engine=whole.engine,
+            sampler=whole.sampler,
             settings=replace(self.settings, circuit=None, pins=None, heads=None, top_edges=None),
             caveats=tuple(caveat for caveat in self.caveats if caveat not in self._circuit_caveats),
         )
@@ -92,15 +93,14 @@ class InteractiveExperiment(Experiment):
             **_parts(core),
             _inputs=replace(self._inputs, circuit=claim, in_memory=replace(self._inputs.in_memory, circuit=claim)),
             _circuit_caveats=core.caveats[len(blank.caveats) :],
-            _with_all_prompts={core.prompts: blank.engine} if blank.only_rows is None else {},
+            _with_all_prompts={core.prompts: blank} if blank.only_rows is None else {},
         )
 
     def measure(self, what: Measurable, **flags: Any) -> Result:
         """Measure a metric or a protocol, given by its name, as a script's path, or as a function of an experiment.
 
-        The keywords are `n_null`, a protocol's `verdicts_only`, and the metric's own flags. A metric that compares
-        tasks takes the other as `tasks`.
-        An exception in a metric is raised.
+        The keywords are `n_null`, `variable`, a protocol's `verdicts_only`, and the metric's own flags. A metric that
+        compares tasks takes the other as `tasks`. An exception in a metric is raised.
         """
         what = with_functions(what, flags)
         if isinstance(script := script_of(what), Study):
@@ -142,7 +142,7 @@ class InteractiveExperiment(Experiment):
     def _for(self, scripts: Sequence[Assay], flags: dict[str, Any]) -> tuple[Experiment, Inputs]:
         """Return the experiment that the scripts' metrics see. Scripts that run together are of one kind."""
         script = scripts[0]
-        known = shared("tasks" if script.compares_tasks else "n_null") | options_of(*scripts)
+        known = shared(*(["tasks"] if script.compares_tasks else ["n_null", "variable"])) | options_of(*scripts)
         known |= shared("verdicts_only") if isinstance(script, Protocol) else {}
         settings = changed(self.settings, flags, known)
         check_values(settings, {name: known[name] for name in flags})

@@ -32,7 +32,7 @@ def align(*, row: int | None, **flags: Any) -> None:
             raise InputError("align shows one prompt. Name one task.")
         with Evaluator(settings, inputs, reporter) as evaluator:
             (experiment,) = evaluator.without_circuits.values()
-        examples = (prompts := experiment.prompts).as_given or prompts.examples
+        examples = (prompts := experiment.prompts).as_given
         unequal = (n for n, one in enumerate(examples, 1) if len(one.clean.tokens) != len(one.twin.tokens))
         if not 1 <= (row := next(unequal, 1) if row is None else row) <= len(examples):
             raise InputError(f"--row is {row}. Give a number from 1 to {len(examples)}.")

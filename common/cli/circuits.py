@@ -59,11 +59,6 @@ SEARCH_FLAGS: list[Flag] = [
         False,
     ),
     ("rank", Annotated[int, Option(help="With --method das, how many dimensions the subspace has.")], 1),
-    (
-        "variable",
-        Annotated[str | None, Option(help="The variable whose two values say which way a pair points.")],
-        None,
-    ),
 ]
 
 
@@ -91,9 +86,9 @@ def discover(*, out: Path | None, **flags: Any) -> None:
         if found.by_layer:
             reporter.stage("Testing each layer's direction")
             show_layers(experiment, found, console)
-        elif (level := level_for(found.circuit)).has_few_units:
+        elif (level := level_for(found.circuit)).has_few_units and found.is_apart:
             reporter.stage("Testing each unit")
-            show_heads(replace(experiment, level=level), found.circuit, console, found.is_apart)
+            show_heads(replace(experiment, level=level), found.circuit, console)
 
 
 def export(*, out: Path | None, **flags: Any) -> None:

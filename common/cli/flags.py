@@ -29,6 +29,8 @@ _SHARED = {
     "and none ablates to the mean over the file.",
     "noise_at": "With --twins noise, the labels of the words that get it. [default: subject, or the only label]",
     "noise": "With --twins noise, its size in standard deviations of the embeddings.",
+    "variable": "The variable that the claim is about. A shuffled twin has another value of it, and its two values say "
+    "which way a pair points. [default: the direction's own, or for das_iia the task's main one]",
     "seed": "Fixes prompts, donors, random circuits and the bootstrap.",
     "circuit": "A published circuit's name, a file, a graph's URL, or auto. [default: the task's own, else auto]",
     "pins": "With an attribution graph's file as --circuit, a share URL with its pins. It is not fetched.",

@@ -20,8 +20,7 @@ from ..stats.estimates import prepare
 from ..stats.intervals import intervals
 
 
-def show_heads(experiment: Experiment, circuit: Circuit, console: Console, are_new: bool) -> None:
-    """`are_new` is whether the experiment's prompts are others than the circuit was found on."""
+def show_heads(experiment: Experiment, circuit: Circuit, console: Console) -> None:
     experiment = experiment.with_circuit(circuit)
     effects = {node: experiment.noising(circuit.sites([node])) for node in circuit.nodes}
     with suppress(NotApplicable, NonFinite):  # few prompts may show no gap
@@ -32,7 +31,7 @@ def show_heads(experiment: Experiment, circuit: Circuit, console: Console, are_n
         for node, value, own in zip(effects, values, bounds, strict=True):
             about = [printable(roles[node]), number(follows.get(str(node)))] if roles else []
             table.add_row(str(node), *about, number(value), interval(own))
-        prompts = f"{experiment.n_prompts} {'other ' * are_new}prompts"
+        prompts = f"{experiment.n_prompts} other prompts"
         console.print(f"The share of the gap that is lost without each, on {prompts}:", table, sep="\n")
         kept = experiment.faithfulness_of(circuit.nodes)
         console.print(f"Alone{', at their positions,' * bool(circuit.labels)} they keep {kept:z.0%} of the effect.")

@@ -8,7 +8,6 @@ import numpy as np
 from ..caveat import Caveat, coded
 from ..errors import NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
-from ..experiment.found_on import was_found_on_these_prompts
 from ..stats.arithmetic import Array
 
 LEAST_ACCURACY = 0.65
@@ -52,8 +51,6 @@ def why_no_pass(experiment: Experiment, n_distinct: int) -> str | None:
         return None
     if _reversed_gap(experiment):
         return "the prompts score below their twins, so the right and wrong answers may be exchanged"
-    if was_found_on_these_prompts(experiment):
-        return "the circuit was found on these very prompts"
     if n_distinct < LEAST_PROMPTS:
         return f"there are fewer than {LEAST_PROMPTS} distinct prompts"
     return None

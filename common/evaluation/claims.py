@@ -9,6 +9,7 @@ from ..experiment.inputs import at_positions_asked
 from ..experiment.setup import checked, is_for, with_caveat
 from ..levels import level_for
 from ..methods.discovery import discover_apart
+from ..methods.sides import variable_of
 from ..tasks import TASKS
 
 
@@ -25,6 +26,9 @@ def choose_claim(experiment: Experiment, circuit: Circuit | None) -> tuple[Circu
         )
     if circuit is None:
         return discover_apart(experiment)
+    shuffling, variable = experiment.prompts.shuffling, variable_of(experiment.with_circuit(circuit))
+    if shuffling and variable not in (None, shuffling.variable):
+        experiment = experiment.on_own_engine(experiment.rows, variable)
     for caveat in coded("circuit_file", circuit.caveats):
         experiment = with_caveat(experiment, caveat)
     return at_positions_asked(circuit, experiment.settings), apart_from(experiment, circuit)

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError, unknown
 from ..experiment.options import Keyword, arguments_for, as_stored
+from ..files.documents import field_name
 from ..levels import level_for
 from ..prompts.chat_options import as_entry, chat_options
 from ..settings import SHARED_FLAGS, GivenOption, Settings, as_flag
@@ -26,7 +27,7 @@ _SETTINGS = TypeAdapter(Settings)
 _SEQUENTIAL = "sequential_null"  # in a config, whose n_null is then the most that were allowed
 _OWN_OPTIONS = "script_options"  # in a config, the names of the options of the user's own metrics
 LIST_FLAGS = ("tasks", "heads", "columns", "dictionary", "chat_option", "noise_at")
-ABOUT_TWINS = ("twins", "noise_at", "noise")
+ABOUT_TWINS = ("twins", "noise_at", "noise", "variable")
 ABOUT_VECTORS = ("vector", "vector_key", "site", "at")
 _ABOUT_CHAT = ("chat", "system", "prefill", "chat_option")
 _ABOUT_CIRCUITS = (
@@ -95,6 +96,8 @@ def _as_typed(name: str, value: Any) -> Any:
         value = [as_entry(key, member) for key, member in value.items()]
     if name == "vector_key" and isinstance(value, int):
         return str(value)
+    if name == "variable" and isinstance(value, str):
+        return field_name(value)
     if name == "heads":
         return ",".join(texts) if (texts := _texts(value)) else None
     if name in LIST_FLAGS:

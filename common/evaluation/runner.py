@@ -8,10 +8,11 @@ from time import perf_counter
 from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError, NoAnswers, NoTwins
 from ..experiment.experiment import Experiment
+from ..experiment.found_on import apart_from
 from ..experiment.inputs import NOTHING_IN_MEMORY, InMemory, Inputs, PromptSpec, read_inputs
 from ..experiment.options import arguments_for
 from ..levels import level_for
-from ..methods.discovery import USUAL, Discovery, Search, discover, split_for_discovery, tested
+from ..methods.discovery import USUAL, Discovery, Search, discover, for_discovery, tested
 from ..reporter import Reporter
 from ..settings import Settings
 from ..tasks import DEFAULT_TASKS
@@ -44,14 +45,15 @@ def run(script: Script, settings: Settings, reporter: Reporter, in_memory: InMem
 
 
 def _for_bare_prompts(settings: Settings, in_memory: InMemory) -> Settings:
-    """Add the flags that let these prompts be read, if they have no twins or no answers."""
+    """Add the flags that let these prompts be read, if they have no twins or no answers. Any score will do."""
+    scored = replace(settings, score=settings.score or "kl")
     try:
         read_inputs(settings, in_memory)
     except NoTwins:
-        return replace(settings, twins="none", score=settings.score or "kl")
+        return replace(scored, twins="none")
     except NoAnswers:
-        return replace(settings, score=settings.score or "kl")
-    return settings
+        return scored
+    return scored if settings.twins else settings
 
 
 def run_together(
@@ -123,13 +125,14 @@ def discovered(
         (experiment,) = evaluator.without_circuits.values()
         is_tested = search.roles or not level_for(NO_CIRCUIT, settings.level_asked).is_of_graph
         if not search.ranks(settings) or (is_tested and not experiment.sampler):
-            choosing, experiment = split_for_discovery(experiment)
+            choosing = for_discovery(experiment)
         elif experiment.sampler:
-            choosing, experiment = split_for_discovery(experiment, experiment.n_prompts)
+            choosing = for_discovery(experiment, experiment.n_prompts)
         else:
-            choosing = experiment
-            reporter.notice(f"Discovery uses all {choosing.n_prompts} prompts. Test the circuit on others.")
-        found = replace(discover(choosing, search), is_apart=choosing is not experiment)
+            reporter.notice(f"Discovery uses all {experiment.n_prompts} prompts. Test the circuit on others.")
+            return experiment, replace(discover(experiment, search), is_apart=False)
+        found = discover(choosing, search)
+        experiment = apart_from(experiment, found.circuit)
         return experiment, tested(found, experiment) if is_tested else found
 
 

@@ -10,7 +10,9 @@ from ..memo import remembered
 from ..prompts.alignment import differing
 from ..prompts.donors import others_among
 from ..prompts.pairs import Example, Noise, Score
+from ..prompts.prompts import Rows
 from ..prompts.scores import Scoring
+from ..prompts.splits import divided
 from ..tasks.sampling import Sampler, Split
 
 if TYPE_CHECKING:
@@ -33,6 +35,16 @@ def contrasted(engine: "Engine") -> "Engine":
 @remembered
 def scored_by(engine: "Engine", score: Scoring) -> "Engine":
     return engine.scored_by(score)
+
+
+@remembered
+def part(engine: "Engine", rows: Rows, variable: str | None) -> "Engine":
+    return engine.on(engine.prompts.part(rows, variable))
+
+
+@remembered
+def split(engine: "Engine", order: Rows, count: int) -> tuple[Rows, Rows]:
+    return divided(engine.prompts, order, count)
 
 
 @remembered

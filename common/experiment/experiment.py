@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ..caveat import Caveat
 from ..circuits.circuit import NO_CIRCUIT, Circuit, Pathway, Role
-from ..errors import NotApplicable
+from ..errors import InputError, NotApplicable
 from ..interventions import Donor, Fill, Intervention, Source
 from ..levels import HEADS
 from ..levels.level import Level
@@ -291,10 +291,35 @@ class Experiment:
 
     def halves(self) -> tuple[Self, Self]:
         """Return prompts to choose something on, and others to score it on."""
-        if self.n_prompts < 4:
-            raise NotApplicable("Choosing and scoring need two prompts each. Use at least 4.")
         rows = self.rng("halves").sample(self.distinct.rows, self.n_prompts)
-        return self.on_rows(sorted(rows[::2])), self.on_rows(self.prompts.with_copies(rows[1::2], among=self.rows))
+        return self.split([*rows[::2], *rows[1::2]], len(rows[::2]))
+
+    def split(self, order: Sequence[int], count: int, least: int = 2) -> tuple[Self, Self]:
+        """Return about so many of the distinct rows, the first in this order, and others that share no text with them.
+
+        Every search takes its prompts from here or from `drawn_apart`. Each side has at least `least` pairs.
+        """
+        chosen, others = derived.split(self.engine, tuple(order), count) if 0 < count < len(order) else ((), ())
+        if min(len(chosen), len(others)) < least:
+            raise NotApplicable(
+                f"Choosing and scoring need {least} distinct prompts each, with no prompt or twin in common. Use more."
+            )
+        are_own_twins = self.prompts.has_twins and not self.prompts.shuffling
+        on_part = self.on_rows if are_own_twins else self.on_own_engine
+        try:
+            return on_part(chosen), on_part(self.prompts.with_copies(others, among=self.rows))
+        except InputError as error:
+            raise NotApplicable(f"Choosing and scoring each take a part of the prompts, in which {error}") from error
+
+    def drawn_apart(self, purpose: str, count: int, least: float) -> Self | None:
+        """Return the experiment on further prompts of its task that share no text with its own, if there are enough."""
+        if not self.sampler or len(others := self.sampler.apart(purpose, count, self.examples)) < max(least, 1):
+            return None
+        return replace(self, engine=self.engine.on(replace(self.prompts, examples=others, numbers=())), only_rows=None)
+
+    def on_own_engine(self, rows: Iterable[int], variable: str | None = None) -> Self:
+        """Keep these rows, and let no other serve as a donor or a shuffled twin, or count in a mean."""
+        return replace(self, engine=derived.part(self.engine, tuple(rows), variable), only_rows=None)
 
     def scored_by(self, score: Scoring) -> Self:
         return self if self.engine.score == score else replace(self, engine=derived.scored_by(self.engine, score))

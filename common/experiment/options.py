@@ -17,7 +17,7 @@ from .experiment import Experiment
 
 # The commands, the Python functions and a result's config use these names already.
 _TAKEN = {
-    *SHARED_FLAGS,
+    *(name for name in SHARED_FLAGS if name != "variable"),  # a script's own --variable takes the shared one's place
     *("help", "json", "out", "plot", "check", "debug", "quick", "tokenizer", "name", "what"),
     *("script", "script_file", "script_options", "circuits", "scores", "task_files", "in_memory", "bos_token"),
     *("sequential_null", "n_rows", "prompt_rows", "prompts_sha256", "files_sha256", "commits"),

@@ -14,12 +14,12 @@ from ..levels.pinned import graph_prompt
 from ..models.hub import canonical_name
 from ..models.shapes import shape_of, shape_on_disk
 from ..prompts.encoding import Encoder
-from ..prompts.order import digest_of, examples_in_seeded_order
+from ..prompts.order import digest_of_texts, examples_in_seeded_order
 from ..prompts.pairs import Example, Score
 from ..prompts.prompts import Prompts
 from ..prompts.rows import encode_rows
 from ..prompts.scores import OwnScore
-from ..prompts.twins import noised, shuffled
+from ..prompts.twins import Shuffling, noised
 from ..reporter import Reporter
 from ..settings import DEFAULT_PROMPTS, Settings
 from ..tasks.sampling import Sampler
@@ -84,6 +84,12 @@ def fitted(experiment: Experiment, circuit: Circuit) -> Experiment:
     for caveat in level.caveats(circuit, graph) + proposed:
         experiment = with_caveat(experiment, caveat)
     positions, missing = experiment.settings.positions, ", ".join(experiment.missing_labels(circuit.labels))
+    for label in sorted(circuit.labels if positions != "all" else ()):
+        lacking = [example for example in experiment.prompts.as_given if example.clean.position(label) is None]
+        if 0 < len(lacking) < len(experiment.prompts.examples):
+            raise InputError(
+                f"{lacking[0].where} has no position {label}, and others do. Give it one, or use --positions all."
+            )
     if missing and positions == "declared":
         raise InputError(f"--positions declared: not every prompt has {missing}. Add columns position:LABEL.")
     if missing and positions is None and level.needs_labels:
@@ -91,7 +97,7 @@ def fitted(experiment: Experiment, circuit: Circuit) -> Experiment:
             f"Not every prompt has the position {missing}. Add a column position:LABEL, or --positions all."
         )
     if missing and positions is None:
-        text = f"Not every prompt has the position labels {missing}: patching at all positions."
+        text = f"The prompts lack the claim's position labels {missing}: patching at all positions."
         experiment = with_caveat(experiment, Caveat("missing_positions", text))
     return experiment.with_circuit(circuit.everywhere() if missing or positions == "all" else circuit)
 
@@ -149,23 +155,19 @@ def _prompts(
     caveats: list[str] = []
     examples = encode_rows(spec.pairs, encoder, settings.skip_unequal, caveats.append)
     drawn, n_skipped = examples_in_seeded_order(examples, settings.seed), len(spec.pairs) - len(examples)
+    number_of = {id(example): number for number, example in enumerate(examples, 1)}
+    numbers, shuffling = [number_of[id(example)] for example in drawn], None
     twins = None if spec.pairs[0].has_twin else settings.twins
-    if twins in ("shuffle", "noise"):
-        made = dict(zip(map(id, drawn), _with_twins(drawn, settings, score.is_contrast), strict=True))
-        drawn, examples = list(made.values()), [made[id(example)] for example in examples]
-    if spec.chosen_score and not spec.chosen_score.is_contrast:
-        lacking = "wrong answers" if spec.chosen_score.needs_answers else "answers"
-        caveats.append(f"The prompts have no {lacking}, so the score is {spec.chosen_score}.")
-    said, digest = _noticed([*caveats, *_aligned(drawn)], reporter), digest_of(*dict.fromkeys(e.texts for e in drawn))
-    return Prompts(spec.name, drawn, score, encoder, said, n_skipped, examples, digest, twins != "none"), None
-
-
-def _with_twins(examples: Sequence[Example], settings: Settings, is_contrast: bool) -> list[Example]:
-    if settings.twins == "noise":
-        return noised(examples, list(map(label_name, settings.noise_at)), settings.noise, settings.seed)
-    if settings.skip_unequal:
-        raise InputError("--skip-unequal is for twins of your own, and --twins shuffle makes them. Leave it out.")
-    return shuffled(examples, settings.seed, is_contrast)
+    if twins == "noise":
+        drawn = noised(drawn, list(map(label_name, settings.noise_at)), settings.noise, settings.seed)
+    elif twins == "shuffle":
+        if settings.skip_unequal:
+            raise InputError("--skip-unequal is for twins of your own, and --twins shuffle makes them. Leave it out.")
+        shuffling = Shuffling(drawn, settings.seed, score.is_contrast, settings.variable)
+        drawn = shuffling.twinned()
+    said, digest = _noticed([*caveats, *_aligned(drawn)], reporter), digest_of_texts(drawn)
+    prompts = Prompts(spec.name, drawn, score, encoder, said, n_skipped, numbers, digest, twins != "none")
+    return replace(prompts, shuffling=shuffling), None
 
 
 def _aligned(examples: Sequence[Example]) -> Iterator[str]:
@@ -185,4 +187,9 @@ def _noticed(caveats: Iterable[str], reporter: Reporter) -> tuple[str, ...]:
 def _experiment(engine: "Engine", spec: PromptSpec, sampler: Sampler | None, settings: Settings) -> Experiment:
     prompts = engine.prompts
     caveats = *coded("model", model_caveats(engine.model, prompts.encoder)), *coded("prompts", prompts.caveats)
-    return Experiment(engine, settings, task=spec.task, sampler=sampler, caveats=caveats)
+    experiment = Experiment(engine, settings, task=spec.task, sampler=sampler, caveats=caveats)
+    if not spec.chosen_score or spec.chosen_score.is_contrast:
+        return experiment
+    lacking = "wrong answers" if spec.chosen_score.needs_answers else "answers"
+    text = f"The prompts have no {lacking}, so the score is {spec.chosen_score}."
+    return with_caveat(experiment, Caveat("chosen_score", text))

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from ..engine.direction_readings import Activations, Labels
     from ..engine.engine import Engine
 
+_ROUNDING = 0.01  # of a vector's length, by which two multiples of it may differ once they are stored in bfloat16
+
 
 @dataclass(frozen=True, eq=False)
 class DirectionLevel(Level):
@@ -129,14 +131,20 @@ class DirectionLevel(Level):
         self, circuit: Circuit, graph: Graph, rng: random.Random, only: Collection[Member] | None = None
     ) -> dict[Member, Member]:
         """Draw from the Gaussian with the activations' covariance. Directions drawn evenly carry next to nothing."""
-        found: dict[Member, Member] = {}
-        for one in (one for one in self.redrawn(circuit) if only is None or one in only):
-            own, spread = one.subspace, self.spread(circuit, one)
-            rows = np.random.default_rng(rng.getrandbits(64)).normal(size=(len(own.rows), len(spread))) @ spread
-            if not (lengths := np.linalg.norm(rows, axis=1, keepdims=True)).all():
-                raise NotApplicable(f"The activations at {one.basis} do not vary, so no direction can be drawn.")
-            found[one] = Direction.of(own.point, own.name, rows * np.linalg.norm(own.rows, axis=1)[:, None] / lengths)
-        return found
+
+        def draw(sharing: Sequence[Direction], normal: np.random.Generator) -> Array:
+            spreads = [self.spread(circuit, one) for one in sharing]
+            if not all(spread.any() for spread in spreads):
+                raise NotApplicable(f"The activations at {sharing[0].basis} do not vary, so no direction can be drawn.")
+            # Each site that shares the vector counts alike, however large its activations are.
+            spread = np.concatenate([spread / np.linalg.norm(spread) for spread in spreads])
+            return np.asarray(normal.normal(size=(len(sharing[0].subspace.rows), len(spread))) @ spread)
+
+        return _alike([one for one in self.redrawn(circuit) if only is None or one in only], draw, rng)
+
+    def drawn_evenly(self, circuit: Circuit, rng: random.Random) -> dict[Member, Member]:
+        """Return stand-ins for which every direction is equally likely."""
+        return _alike(self.redrawn(circuit), lambda own, normal: normal.normal(size=own[0].subspace.rows.shape), rng)
 
     def labels(self, circuit: Circuit, direction: Direction) -> "Labels":
         return tuple(dict.fromkeys(site.at for site in self.sites(circuit, [direction])))
@@ -152,6 +160,38 @@ class DirectionLevel(Level):
 
     outputs = with_pathways_corrupted = with_wiring_corrupted = feeding_pairs = _has_no_meaning
     attributions = among_peers = _has_no_meaning
+
+
+def _alike(
+    directions: Sequence[Direction],
+    draw: Callable[[Sequence[Direction], np.random.Generator], Array],
+    rng: random.Random,
+) -> dict[Member, Member]:
+    """Draw stand-ins with the directions' ranks and lengths, which share a vector wherever those do."""
+    groups: list[dict[Direction, Array]] = []  # each has its members' rows in terms of its first one's
+    for one in sorted(directions, key=lambda one: -len(one.subspace.rows)):
+        for group in groups:
+            if (mixtures := _in_terms_of(next(iter(group)), one)) is not None:
+                group[one] = mixtures
+                break
+        else:
+            groups.append({one: np.eye(len(one.subspace.rows))})
+    stand_ins: dict[Member, Member] = {}
+    for group in groups:
+        rows = draw(list(group), np.random.default_rng(rng.getrandbits(64)))
+        rows *= (np.linalg.norm(next(iter(group)).subspace.rows, axis=1) / np.linalg.norm(rows, axis=1))[:, None]
+        stand_ins |= {one: Direction.of(one.subspace.point, str(one), mix @ rows) for one, mix in group.items()}
+    return stand_ins
+
+
+def _in_terms_of(span: Direction, other: Direction) -> Array | None:
+    """Return the other's rows as mixtures of the span's, if they lie in it."""
+    basis, rows = span.subspace.rows, other.subspace.rows
+    if basis.shape[1] != rows.shape[1]:
+        return None
+    mixtures: Array = np.linalg.lstsq(basis.T, rows.T)[0].T
+    is_within = np.linalg.norm(mixtures @ basis - rows, axis=1) < _ROUNDING * np.linalg.norm(rows, axis=1)
+    return mixtures if is_within.all() else None
 
 
 def widths_at(engine: "Engine", site: SiteName) -> dict[int, int]:

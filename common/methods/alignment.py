@@ -9,6 +9,7 @@ from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
 from ..interventions import Swap
 from ..memo import remembered
+from ..prompts.pairs import Tokens
 from ..runs import Run
 from ..settings import Settings
 from ..stats.estimates import Estimate, prepare
@@ -36,6 +37,7 @@ class AlignedSubspace:
     sites: tuple[Site, ...]
     rank: int
     bases: "Bases"
+    seen: frozenset[Tokens]  # These texts served to train it or to choose its rank.
     validation: dict[int, float]  # This holds the interchange accuracy of each rank that was tried.
 
 
@@ -87,16 +89,20 @@ def _learned(engine: "Engine", *circumstances: object) -> dict[_Target, AlignedS
 def _search(experiment: Experiment, variable: str, targets: Sequence[_Target]) -> Iterator[AlignedSubspace]:
     from ..engine.subspaces import SearchSpace, train
 
-    training = of_variables(experiment, [variable], Split.TRAIN, _TRAINING_PROMPTS).experiment
+    cases = of_variables(experiment, [variable], Split.TRAIN, _TRAINING_PROMPTS)
+    validation = of_variables(experiment, [variable], Split.VALIDATION, _VALIDATION_PROMPTS, cases.texts)
+    training, seen = cases.experiment, cases.texts | validation.texts
     searches = [
         SearchSpace(target.heads, target.sites, target.beside.bases if target.beside else {}) for target in targets
     ]
     trained = train(training.engine, training.rows, searches, RANKS, experiment.settings.seed)
     candidates = [
-        [AlignedSubspace(variable, target.heads, target.sites, *one, {}) for one in zip(RANKS, bases, strict=True)]
+        [
+            AlignedSubspace(variable, target.heads, target.sites, *one, seen, {})
+            for one in zip(RANKS, bases, strict=True)
+        ]
         for target, bases in zip(targets, trained, strict=True)
     ]
-    validation = of_variables(experiment, [variable], Split.VALIDATION, _VALIDATION_PROMPTS)
     accuracies = {one: validation.accuracy(swapped(validation, [one])) for own in candidates for one in own}
     prepare(accuracies.values())
     for own in candidates:
@@ -107,7 +113,8 @@ def _search(experiment: Experiment, variable: str, targets: Sequence[_Target]) -
 def held_out_accuracy(experiment: Experiment, *subspaces: AlignedSubspace) -> Estimate:
     """Return the interchange accuracy of swapping these subspaces together, each from a source of its own."""
     variables = [subspace.variable for subspace in subspaces]
-    cases = of_variables(experiment, variables, Split.TEST, len(experiment.prompts.examples))
+    seen = frozenset(text for subspace in subspaces for text in subspace.seen)
+    cases = of_variables(experiment, variables, Split.TEST, len(experiment.prompts.examples), seen)
     return cases.accuracy(swapped(cases, subspaces))
 
 

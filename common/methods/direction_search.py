@@ -14,11 +14,11 @@ from ..stats.arithmetic import Array
 from ..stats.estimates import prepare
 from ..units.directions import Direction, SiteName, VectorSource
 from ..units.sites import Site
+from .sides import sides_of
 
 DirectionMethod = Literal["mean-difference", "probe", "das"]
 
 NAME = "found"
-_CANCELLED = 3  # the mean's squared length is under so many times what random signs would give
 _PENALTY = 1.0  # on a probe's squared weights, for activations whose typical coordinate has the variance 1
 
 
@@ -29,9 +29,7 @@ class FoundDirections(NamedTuple):
     best: int
 
 
-def find_directions(
-    experiment: Experiment, site: SiteName, at: str | None, method: str, rank: int, variable: str | None
-) -> FoundDirections:
+def find_directions(experiment: Experiment, site: SiteName, at: str | None, method: str, rank: int) -> FoundDirections:
     from ..engine.direction_readings import averaged
     from ..engine.subspaces import train_directions
 
@@ -50,10 +48,12 @@ def find_directions(
         found = train_directions(experiment.engine, experiment.rows, sizes, rank, experiment.settings.seed)
     else:
         pairs = [experiment.selection.read(averaged, whole, (at,)).values.astype(float) for whole in wholes.values()]
-        signs = _signs(experiment, variable, pairs)
-        found = [(_probe if method == "probe" else _mean_difference)(own, signs)[None] for own in pairs]
+        signs = sides_of(experiment, experiment.settings.variable, pairs).signs
+        found = [_separating(own, signs, method, bool(experiment.prompts.shuffling))[None] for own in pairs]
+    variable = experiment.settings.variable
+    varies = variable and len({example.value_of(variable) for example in experiment.examples}) > 1
     claims = {
-        layer: _claim(rows, replace(site, layer=layer), at)
+        layer: _claim(rows, replace(site, layer=layer), at, variable if varies else None)
         for layer, rows in zip(widths, found, strict=True)
         if rows.any()
     }
@@ -70,45 +70,33 @@ def _sites(claim: Circuit) -> list[Site]:
     return claim.roles[0].sites(claim.latents)
 
 
-def _claim(rows: Array, site: SiteName, at: str | None) -> Circuit:
+def _claim(rows: Array, site: SiteName, at: str | None, variable: str | None) -> Circuit:
     """The numbers are rounded as the file will hold them, so that it gives the reported values."""
     values = tuple(tuple(float(f"{number:.7g}") for number in row) for row in rows)
     source = VectorSource(NAME, site, key=":", values=values)
     direction = Direction.of(site.point(site.layer or 0), NAME, np.array(values), source)
-    return Circuit("auto", (Role(NAME, (), (at,) if at else (), latents=(direction,)),), level="directions")
+    role = Role(NAME, (), (at,) if at else (), variables=(variable,) if variable else (), latents=(direction,))
+    return Circuit("auto", (role,), level="directions")
 
 
-def _signs(experiment: Experiment, variable: str | None, pairs: list[Array]) -> Array:
-    """Say for each prompt whether it or its twin is on the direction's positive side."""
-    examples = experiment.examples
-    two_valued = [name for name in examples[0].variables if len({e.variables.get(name) for e in examples}) == 2]
-    choice = f"Choose from: {', '.join(two_valued)}." if two_valued else "Add a column variable:NAME with two values."
-    if variable is None:
-        differences = [own[:, 0] - own[:, 1] for own in pairs]
-        if all(np.square(own.sum(0)).sum() < _CANCELLED * np.square(own).sum() for own in differences if own.any()):
-            raise InputError(
-                "The differences between the prompts and their twins cancel, so the pairs do not all point one way. "
-                f"Give --variable, whose two values say which way each points. {choice}"
-            )
-        return np.ones(len(examples))
-    if variable not in two_valued:
-        raise InputError(f"--variable {variable} does not have exactly two values in these prompts. {choice}")
-    positive = max(example.variables.get(variable, "") for example in examples)
-    return np.array([1 if example.variables.get(variable) == positive else -1 for example in examples])
+def _separating(pairs: Array, signs: Array, method: str, twins_are_shuffled: bool) -> Array:
+    """A shuffled twin is another of the prompts, and is not to count twice."""
+    if not (pairs[:, 0] != pairs[:, 1]).any():
+        return np.zeros(pairs.shape[2])
+    every, labels = pairs.reshape(-1, pairs.shape[2]), np.outer(signs, [1, -1]).ravel()
+    every, labels = (every[::2], signs) if twins_are_shuffled else (every, labels)
+    difference: Array = every[labels > 0].mean(0) - every[labels < 0].mean(0)
+    if method != "probe":
+        return difference
+    weights = _probe(every, labels)
+    return np.asarray(weights * (weights @ difference) / (weights @ weights))
 
 
-def _mean_difference(pairs: Array, signs: Array) -> Array:
-    return np.asarray(signs @ (pairs[:, 0] - pairs[:, 1]) / len(signs))
-
-
-def _probe(pairs: Array, signs: Array) -> Array:
-    """Fit a logistic regression, and scale its weights to the mean difference along them."""
+def _probe(every: Array, labels: Array) -> Array:
+    """Fit a logistic regression, and return its weights."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
-    every, labels = pairs.reshape(-1, pairs.shape[2]), np.outer(signs, [1, -1]).ravel()
-    if not (pairs[:, 0] != pairs[:, 1]).any():
-        return np.zeros(pairs.shape[2])
     centred = every - every.mean(0)
     margins = labels[:, None] * np.column_stack([centred / centred.std(), np.ones(len(every))])
 
@@ -117,5 +105,4 @@ def _probe(pairs: Array, signs: Array) -> Array:
         value = np.logaddexp(0, -own).sum() + _PENALTY * penalised @ penalised / 2
         return value, _PENALTY * penalised - expit(-own) @ margins
 
-    weights = minimize(loss, np.zeros(margins.shape[1]), jac=True, method="L-BFGS-B").x[:-1]
-    return np.asarray(weights * (weights @ _mean_difference(pairs, signs)) / (weights @ weights))
+    return np.asarray(minimize(loss, np.zeros(margins.shape[1]), jac=True, method="L-BFGS-B").x[:-1])

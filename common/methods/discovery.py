@@ -17,14 +17,12 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
-from ..caveat import Caveat
 from ..circuits.circuit import NO_CIRCUIT, Circuit
 from ..circuits.schema import to_document
 from ..errors import InputError, NonFinite, NotApplicable, unknown
 from ..experiment.experiment import Experiment
-from ..experiment.found_on import as_found_on, digests_of, on_examples
-from ..experiment.setup import at_level, fitted, with_caveat
-from ..files.documents import field_name
+from ..experiment.found_on import apart_from, as_found_on
+from ..experiment.setup import at_level, fitted
 from ..levels import level_for
 from ..levels.features import dictionary_sources
 from ..settings import Settings
@@ -40,7 +38,7 @@ from .roles import with_roles
 
 METHODS = (*get_args(Method), *get_args(DirectionMethod))
 
-_PROMPTS = 32
+_PROMPTS, _LEAST = 32, 4
 _RESAMPLES = 100
 _GROWTH = 1.3
 _NO_DIFFERENCE = 0.02  # in faithfulness
@@ -55,7 +53,6 @@ class Search:
     roles: bool = False
     gradient_at: GradientRun | None = None
     rank: int = 1
-    variable: str | None = None
 
     @classmethod
     def taken_from(cls, flags: dict[str, Any]) -> "Search":
@@ -77,7 +74,8 @@ class Search:
         if self.roles and not level.proposes_roles:
             raise InputError(f"--roles proposes roles for heads, and --level is {level.name}. Leave one out.")
         if level.ranks_units:
-            if self.method in get_args(DirectionMethod) or self.rank > 1 or self.variable:
+            is_shuffled = settings.twins == "shuffle"
+            if self.method in get_args(DirectionMethod) or self.rank > 1 or (settings.variable and not is_shuffled):
                 raise InputError("This --method, --rank or --variable is for finding a direction. Give its --site.")
         elif settings.site is None:
             raise InputError("A direction is found at a site. Give --site, as in blocks.6.hook_resid_pre, or --vector.")
@@ -110,24 +108,22 @@ class Discovery:
         return to_document(self.circuit, all_scores=True) | ({"stability": stability} if stability else {})
 
 
-def split_for_discovery(experiment: Experiment, count: int = _PROMPTS) -> tuple[Experiment, Experiment]:
-    """Return experiments to discover on and to test on. They share none."""
-    examples, sampler = experiment.examples, experiment.sampler
-    if sampler and len(others := sampler.apart("discovery", count, examples)) >= count // 2:
-        return on_examples(experiment, others), experiment
-    digests = digests_of(experiment)
-    digest_of = {example.clean.tokens: digest for example, digest in zip(examples, digests, strict=True)}
-    distinct = list(dict.fromkeys(digest_of[tokens] for tokens in sorted(digest_of)))
-    if len(distinct) < 8:
+def for_discovery(experiment: Experiment, count: int = _PROMPTS) -> Experiment:
+    """Return prompts to discover on, which leave others for the test."""
+    if others := experiment.drawn_apart("discovery", count, least=count // 2):
+        return others
+    if (total := experiment.n_prompts) < 2 * _LEAST:
         raise InputError(
-            "Discovering a circuit needs at least 8 distinct prompts. Add some, or give --circuit or --heads."
+            f"Discovery needs at least {2 * _LEAST} distinct prompts. Add some, or give --circuit or --heads."
         )
-    order = np.random.default_rng(experiment.settings.seed).permutation(len(distinct))
-    most = _PROMPTS if level_for(NO_CIRCUIT, experiment.settings.level_asked).ranks_units else len(distinct)
-    seen = {distinct[index] for index in order[: min(most, len(distinct) // 2)]}
-    used, left = ([e for e in examples if (digest_of[e.clean.tokens] in seen) == side] for side in (True, False))
-    text = f"Discovery takes {len(used)} of the prompts, and the circuit is tested on the other {len(left)}."
-    return on_examples(experiment, used), with_caveat(on_examples(experiment, left), Caveat("prompts_left_out", text))
+    rows = sorted(experiment.distinct.rows, key=lambda row: experiment.prompts.examples[row].texts)
+    order = [rows[index] for index in np.random.default_rng(experiment.settings.seed).permutation(total)]
+    most = _PROMPTS if level_for(NO_CIRCUIT, experiment.settings.level_asked).ranks_units else total
+    try:
+        choosing, _ = experiment.split(order, min(most, total // 2), _LEAST)
+    except NotApplicable as error:
+        raise InputError(f"No circuit can be discovered for {experiment.name}. {error}") from error
+    return choosing.on_own_engine(choosing.rows)
 
 
 def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:
@@ -167,9 +163,8 @@ def tested(found: Discovery, experiment: Experiment) -> Discovery:
 
 def discover_apart(experiment: Experiment) -> tuple[Circuit, Experiment]:
     """Return a circuit, and an experiment whose prompts played no part in finding it."""
-    choosing, testing = split_for_discovery(experiment)
-    found = discover(choosing)
-    level = level_for(found.circuit)
+    found = discover(for_discovery(experiment))
+    level, testing = level_for(found.circuit), apart_from(experiment, found.circuit)
     if found.by_layer:
         experiment.reporter.notice(
             f"Found a direction by the difference of means, at {found.circuit.latents[0].basis}."
@@ -185,8 +180,9 @@ def discover_apart(experiment: Experiment) -> tuple[Circuit, Experiment]:
 def _direction(experiment: Experiment, search: Search) -> Discovery:
     """It has no F, which is a share of the whole vector's effect, since that may be nothing."""
     site, at = SiteName.of(str(experiment.settings.site), "--site"), experiment.settings.at
-    method, variable = search.method or "mean-difference", search.variable and field_name(search.variable)
-    by_layer, best = find_directions(experiment, site, Site(EMBED, at).at, method, search.rank, variable)
+    by_layer, best = find_directions(
+        experiment, site, Site(EMBED, at).at, search.method or "mean-difference", search.rank
+    )
     return Discovery(by_layer[best], math.nan, by_layer=by_layer)
 
 

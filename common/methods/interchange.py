@@ -12,7 +12,7 @@ from ..experiment.derived import other_prompts
 from ..experiment.experiment import Experiment
 from ..interventions import Source
 from ..memo import remembered
-from ..prompts.pairs import Example, Score
+from ..prompts.pairs import Example, Score, Tokens
 from ..runs import Run
 from ..stats.estimates import Estimate, Sample
 from ..tasks.sampling import Sampler, Split
@@ -38,6 +38,13 @@ class Interchange:
 
     experiment: Experiment
     sources: Sequence[Source]
+
+    @property
+    def texts(self) -> frozenset[Tokens]:
+        """All bases and sources, whichever rows are in use."""
+        return frozenset(
+            text.tokens for source in (self.experiment.engine.clean, *self.sources) for text in source.texts
+        )
 
     def accuracy(self, *runs: Run) -> Estimate:
         """Return the IIA, which is the share of cases in which all the runs give the counterfactual answer.
@@ -69,11 +76,15 @@ def with_rewordings(experiment: Experiment, count: int) -> Interchange:
     return _rewordings(experiment.engine, experiment.require_sampler(), count).within(experiment)
 
 
-def of_variables(experiment: Experiment, variables: Sequence[str], split: Split, count: int) -> Interchange:
-    """Draw new prompts, each with one source per variable. The answer should follow the sources' values of them."""
-    return _variables(experiment.engine, experiment.require_sampler(), tuple(variables), split, count).within(
-        experiment
-    )
+def of_variables(
+    experiment: Experiment, variables: Sequence[str], split: Split, count: int, seen: frozenset[Tokens] = frozenset()
+) -> Interchange:
+    """Draw new prompts, each with one source per variable. The answer should follow the sources' values of them.
+
+    A case is left out if a search has `seen` its base or a source.
+    """
+    cases = _variables(experiment.engine, experiment.require_sampler(), tuple(variables), split, count, seen)
+    return cases.within(experiment)
 
 
 @remembered
@@ -102,12 +113,15 @@ def _rewordings(engine: "Engine", sampler: Sampler, count: int) -> _Cases:
 
 
 @remembered
-def _variables(engine: "Engine", sampler: Sampler, variables: tuple[str, ...], split: Split, count: int) -> _Cases:
+def _variables(
+    engine: "Engine", sampler: Sampler, variables: tuple[str, ...], split: Split, count: int, seen: frozenset[Tokens]
+) -> _Cases:
     own, cases = sampler.of(split), []
     rng = own.rng(f"sources {list(variables)}")
     for base in own.sample(count, or_fewer=True):
         tries = (_variable_case(own, base, variables, rng) for _ in range(_TRIES))
-        if found := next(filter(None, tries), None):
+        found = next(filter(None, tries), None)
+        if found and seen.isdisjoint(one.clean.tokens for one in (base, *found.sources)):
             cases.append(found)
     return _set_up(engine, f"{' and '.join(variables)}, {split.name}, {count}", cases)
 

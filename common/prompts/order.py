@@ -30,3 +30,7 @@ def _besides_texts(example: Example) -> object:
 
 def digest_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def digest_of_texts(examples: Iterable[Example]) -> str:
+    return digest_of(*dict.fromkeys(example.texts for example in examples))

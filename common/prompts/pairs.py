@@ -7,6 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ..errors import InputError
+
 END = "end"  # every prompt has this label: the last token, where the answer is predicted
 START = "start"  # the first token, which is BOS if there is one, unless a prompt gives the label to another
 
@@ -150,6 +152,12 @@ class Example:
         """The fewest continuations of the prompt that pass through every token of every answer."""
         starts = {(), *(answer[:-1] for answer in self.answers + self.wrong_answers)}
         return sorted(starts - {start[:cut] for start in starts for cut in range(len(start))})
+
+    def value_of(self, variable: str) -> str:
+        if variable not in self.variables:
+            known = f"It has: {', '.join(self.variables)}." if self.variables else f"Add a column variable:{variable}."
+            raise InputError(f"{self.where} has no value of the variable '{variable}'. {known}")
+        return self.variables[variable]
 
     @property
     def texts(self) -> tuple[Tokens, Tokens]:

@@ -1,59 +1,72 @@
 """Makes twins for prompts that have none: from other rows, or by noise."""
 
 import random
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from ..errors import InputError
 from .alignment import as_twin
 from .facts import SUBJECT
 from .order import digest_of
-from .pairs import Example, Noise
+from .pairs import Example, Noise, Tokens
 
 _TRIES = 30  # at exchanging two rows' twins, before a row's twin is used a second time
 
 
-def shuffled(examples: Sequence[Example], seed: int, needs_wrong_answers: bool) -> list[Example]:
-    """Give each prompt another row as its twin, and each row once where the answers allow it.
+@dataclass(frozen=True)
+class Shuffling:
+    """Rows that take each other as twins. A part of them takes its twins from that part alone."""
 
-    A row that needs wrong answers and has none takes its twin's answers.
-    """
-    every, examples = examples, list({_original(example): example for example in examples}.values())
-    answers = [frozenset(example.answers) for example in examples]
+    examples: Sequence[Example]  # as they were given
+    seed: int
+    needs_wrong_answers: bool  # a row that has none then takes its twin's answers
+    variable: str | None = None  # of which a twin has another value, where it would otherwise have another answer
 
-    def suits(own: int, other: int) -> bool:
-        return examples[own].clean.tokens != examples[other].clean.tokens and answers[own].isdisjoint(answers[other])
+    def twinned(self) -> list[Example]:
+        """Copies of a row get one twin, or they would count as further pairs."""
+        originals = {self._kind(example): example for example in self.examples}
+        rows = list(originals.values())
+        twins = dict(zip(originals, map(rows.__getitem__, self._twins_among(rows)), strict=True))
 
-    rng, rows = random.Random(f"{seed}/twins"), range(len(examples))
-    twins, candidates = rng.sample(rows, len(rows)), rng.sample(rows, len(rows))
-    for row in rows:
-        for other in () if suits(row, twins[row]) else rng.choices(rows, k=_TRIES):
-            if suits(row, twins[other]) and suits(other, twins[row]):
-                twins[row], twins[other] = twins[other], twins[row]
-                break
-    twin_of = {}
-    for row, example in enumerate(examples):
-        start = rng.randrange(len(rows))
-        others = (candidates[(start + step) % len(rows)] for step in rows)
-        if (other := twins[row] if suits(row, twins[row]) else next((n for n in others if suits(row, n)), -1)) < 0:
-            what = "answer" if example.answers else "text"
-            raise InputError(
-                f"{example.where} has no other row with another {what}, which --twins shuffle needs. Add rows, or use "
-                "--twins noise or --twins none."
-            )
-        twin_of[_original(example)] = examples[other]
+        def twinned(example: Example) -> Example:
+            other = twins[self._kind(example)]
+            wrong = example.wrong_answers or (other.answers if self.needs_wrong_answers else ())
+            return replace(example, twin=as_twin(other.clean, example.clean), wrong_answers=wrong)
 
-    def twinned(example: Example) -> Example:
-        other = twin_of[_original(example)]
-        wrong = example.wrong_answers or (other.answers if needs_wrong_answers else ())
-        return replace(example, twin=as_twin(other.clean, example.clean), wrong_answers=wrong)
+        return list(map(twinned, self.examples))
 
-    return list(map(twinned, every))
+    def _kind(self, example: Example) -> tuple[Tokens, frozenset[object]]:
+        """Return the text, and what its twin must have none of."""
+        apart: set[object] = {example.value_of(self.variable)} if self.variable else set()
+        if not self.variable or (self.needs_wrong_answers and not example.wrong_answers):
+            apart.update(example.answers)
+        return example.clean.tokens, frozenset(apart)
 
+    def _twins_among(self, examples: Sequence[Example]) -> Iterator[int]:
+        """Each row serves once, where the answers or the variable allow it."""
+        kinds = list(map(self._kind, examples))
 
-def _original(example: Example) -> object:
-    """Copies of a row get one twin, or they would count as further pairs."""
-    return example.clean.tokens, frozenset(example.answers)
+        def suits(own: int, other: int) -> bool:
+            return kinds[own][0] != kinds[other][0] and kinds[own][1].isdisjoint(kinds[other][1])
+
+        rng, rows = random.Random(f"{self.seed}/twins"), range(len(examples))
+        twins, candidates = rng.sample(rows, len(rows)), rng.sample(rows, len(rows))
+        for row in rows:
+            for other in () if suits(row, twins[row]) else rng.choices(rows, k=_TRIES):
+                if suits(row, twins[other]) and suits(other, twins[row]):
+                    twins[row], twins[other] = twins[other], twins[row]
+                    break
+        for row, example in enumerate(examples):
+            start = rng.randrange(len(rows))
+            others = (candidates[(start + step) % len(rows)] for step in rows)
+            if (twin := next((one for one in chain([twins[row]], others) if suits(row, one)), None)) is None:
+                what = f"value of {self.variable}" if self.variable else "answer" if example.answers else "text"
+                raise InputError(
+                    f"{example.where} has no other row with another {what}, which --twins shuffle needs. Add rows, or "
+                    "use --twins noise or --twins none."
+                )
+            yield twin
 
 
 def noised(examples: Sequence[Example], labels: Sequence[str], deviations: float, seed: int) -> list[Example]:

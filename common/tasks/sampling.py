@@ -2,14 +2,16 @@
 
 import random
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from enum import Enum
 from itertools import product
 
 from ..errors import InputError, NotApplicable
 from ..prompts.encoding import Encoder
-from ..prompts.pairs import Example
+from ..prompts.pairs import Example, Text
+from ..prompts.splits import texts_at_stake
 from .task import TEMPLATE, Domains, Task, Values
 
 _TRIES = 500  # for each prompt
@@ -28,8 +30,15 @@ class Sampler:
     """Draws a task's prompts for one tokenizer, seed and split."""
 
     def __init__(
-        self, task: Task, encoder: Encoder, seed: int | str, split: Split = Split.MAIN, skip_unequal: bool = False
+        self,
+        task: Task,
+        encoder: Encoder,
+        seed: int | str,
+        split: Split = Split.MAIN,
+        skip_unequal: bool = False,
+        is_taken: Callable[[Example], bool] = lambda example: False,
     ) -> None:
+        self._is_taken = is_taken
         self._skips_unequal = skip_unequal or task.has_equal_twins
         encoder.require_text()
         self.task, self._encoder, self._seed, self._split = task, encoder, seed, split
@@ -44,7 +53,7 @@ class Sampler:
         if not self.task.held_out:
             raise NotApplicable("The task holds no templates or words out. List some variables under `held_out`.")
         try:
-            other = Sampler(self.task, self._encoder, self._seed, split, self._skips_unequal)
+            other = Sampler(self.task, self._encoder, self._seed, split, self._skips_unequal, self._is_taken)
             other.sample(1)
         except InputError as error:
             raise NotApplicable(f"No {split.name.lower()} prompts can be held out. {error}") from error
@@ -72,11 +81,19 @@ class Sampler:
             raise InputError(f"The task {self.task.name} has only {len(examples)} distinct prompts. Lower --n-prompts.")
         return examples
 
-    def apart(self, purpose: str, count: int, others: Iterable[Example]) -> list[Example]:
-        """Draw up to so many prompts from another stream of draws, none of which is among the others."""
+    def without(self, is_seen: Callable[[Text], bool], like: Sequence[Example]) -> "Sampler":
+        """Return one that draws no prompt or twin that has been seen. `like` shows whether twins are at stake."""
+        n_texts, other = len(texts_at_stake(like)[0]), copy(self)
+        other._is_taken = lambda one: self._is_taken(one) or any(map(is_seen, (one.clean, one.twin)[:n_texts]))
+        return other
+
+    def apart(self, purpose: str, count: int, others: Sequence[Example]) -> list[Example]:
+        """Draw up to so many prompts from another stream of draws, which share no text with the others."""
+        seen = {tokens for example in others for tokens in example.texts}
+        other = self.without(lambda text: text.tokens in seen, others)
+        other._seed = f"{self._seed}/{purpose}"
         try:
-            other = Sampler(self.task, self._encoder, f"{self._seed}/{purpose}", skip_unequal=self._skips_unequal)
-            return other.sample(count, others, or_fewer=True)
+            return other.sample(count, or_fewer=True)
         except InputError:
             return []
 
@@ -106,7 +123,8 @@ class Sampler:
             return None
         where = pair.where or f"A prompt of the task {self.task.name}"
         example = self._encoder.encode(replace(pair, template=values[TEMPLATE], variables=values, where=where))
-        return None if self._skips_unequal and len(example.clean.tokens) != len(example.twin.tokens) else example
+        is_skipped = self._skips_unequal and len(example.clean.tokens) != len(example.twin.tokens)
+        return None if is_skipped or self._is_taken(example) else example
 
     def rng(self, purpose: str) -> random.Random:
         return random.Random(f"{self.task.name}/{self._seed}/{self._split.name}/{purpose}")

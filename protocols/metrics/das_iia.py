@@ -3,6 +3,7 @@
 In the outputs of the last heads that carry a variable, an orthonormal subspace per layer is trained so that swapping it
 in from a source prompt gives the counterfactual answer. Its rank (1, 4 or 16) is chosen on validation prompts. The
 value is the interchange accuracy (IIA) on held-out templates and words. Random circuits are trained in the same way.
+The variable is the task's main one, or else --variable.
 
 Establishes: that a few directions of these heads' outputs act as the variable.
 
@@ -19,15 +20,12 @@ from circuit_assay import Experiment, Measurement, NotApplicable, Option, Table,
 from circuit_assay.protocols.support.das_iia import save
 from circuit_assay.unstable import BatchedNull, alignment
 
-VARIABLE = Option("The variable whose subspace is sought. [default: the task's main one]")
 SAVE = Option("A folder in which the learned subspace is saved as safetensors.", kind="output_folder")
 
 
-def _learn(
-    experiments: Sequence[Experiment], variable: str | None = None, **_: object
-) -> list[alignment.AlignedSubspace]:
+def _learn(experiments: Sequence[Experiment], **_: object) -> list[alignment.AlignedSubspace]:
     carried = alignment.carried_variables(experiments[0])
-    variable = variable or carried[0]
+    variable = experiments[0].settings.variable or carried[0]
     if variable not in carried:
         raise NotApplicable(f"No role carries a causal variable '{variable}'. Choose from: {', '.join(carried)}.")
     return alignment.learn(experiments, variable)
@@ -40,12 +38,8 @@ def _learn(
     null=BatchedNull(alignment.FEW_PROMPTS, prepare=_learn),
     levels=("heads",),
 )
-def measure(
-    experiment: Experiment,
-    variable: Annotated[str | None, VARIABLE] = None,
-    save_subspaces: Annotated[Path | None, SAVE] = None,
-) -> Measurement:
-    (subspace,) = _learn([experiment], variable)
+def measure(experiment: Experiment, save_subspaces: Annotated[Path | None, SAVE] = None) -> Measurement:
+    (subspace,) = _learn([experiment])
     accuracy, variable = alignment.held_out_accuracy(experiment, subspace), subspace.variable
     return Measurement(
         accuracy,

@@ -35,6 +35,8 @@ def measure(experiment: Experiment) -> Measurement:
         },
         lambda: f"The claim keeps {own:z.0%} of the effect, and the rival {theirs:z.0%}. {rival.overlap}",
         n_items=tested.n_prompts,
+        by_construction=tested.level.ranks_units
+        and len({*tested.units, *tested.free}) == tested.level.size(tested.graph),
         positions="declared" if tested.circuit.labels else "all",
     )
 

@@ -1,8 +1,9 @@
 """Steering with the direction, against random ones that do equal damage
 
-Multiples of the vector are added at the claim's sites. With twins, each twin is pushed towards its prompt, and the
-effect is a share of the gap. With none, it is the change in the prompts' score. The damage is the KL divergence that
-the same multiple causes on unrelated text. The value is the effect at the strength whose damage is --damage.
+Multiples of the vector are added at the claim's sites. With twins they are added to those, and the effect is the share
+of the gap that is regained. If the pairs point both ways, --variable says where the vector is subtracted instead. With
+no twins, the effect is the change in the prompts' score. The damage is the KL divergence that the same multiple causes
+on unrelated text. The value is the effect at the strength whose damage is --damage.
 
 Establishes: that the direction moves the behaviour further than random ones that disturb the model as much.
 
@@ -49,6 +50,8 @@ def measure(
     ladder = sorted(set(strengths) or {float(f"{s * step * steering.scale:.2g}") for step in LADDER for s in (-1, 1)})
     value, names = steering.effect(strength), [f"{step:g}" for step in ladder]
     measured_as = "share of the gap regained" if experiment.prompts.has_twins else "change in the score"
+    rule = steering.sides.rule
+    added = f"added where {rule} and subtracted elsewhere" if rule else "added as given"
     columns: dict[str, Callable[[], dict[str, Any]]] = {
         "effect": lambda: dict(zip(names, map(steering.effect, ladder), strict=True)),
         "wrong_way": lambda: dict(zip(names, map(steering.wrong_way, ladder), strict=True)),
@@ -68,12 +71,14 @@ def measure(
             "damage": lambda: steering.damages([strength])[0],
             "wrong_way": lambda: steering.wrong_way(strength),
             "measured_as": measured_as,
+            "sign": added,
         },
         lambda: (
-            f"At {strength:.3g} times the vector, the {measured_as} is {value:z.2f}, and "
+            f"At {strength:.3g} times the vector, {added}, the {measured_as} is {value:z.2f}, and "
             f"{steering.wrong_way(strength):z.0%} of the prompts move the wrong way."
         ),
         tables=[Table("strength", **columns)],
+        by_construction=not experiment.prompts.has_twins and experiment.prompts.is_best_unpatched,
     )
 
 

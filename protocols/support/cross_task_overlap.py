@@ -20,7 +20,7 @@ class Overlap:
 
     def __init__(self, experiment: Experiment, k: int) -> None:
         assert experiment.partner is not None
-        experiment, partner = experiment.distinct, experiment.partner.set_up().distinct
+        partner, experiment = experiment.partner.set_up().distinct, experiment.distinct
         self._experiment = experiment
         one, other = _streams(experiment.clean), _streams(partner.clean)
         self.layers = range(one.shape[1])

@@ -8,7 +8,6 @@ import numpy as np
 from circuit_assay.common.circuits.circuit import Circuit
 from circuit_assay.common.errors import NotApplicable
 from circuit_assay.common.experiment.experiment import Experiment
-from circuit_assay.common.experiment.found_on import on_examples
 from circuit_assay.common.methods.ranking import default_scores
 from circuit_assay.common.units.directions import Direction
 from circuit_assay.common.units.sites import Site, Unit
@@ -34,18 +33,10 @@ def rival_of(experiment: Experiment) -> Rival:
 
 def _split(experiment: Experiment) -> tuple[Experiment, Experiment]:
     """A task makes further prompts. A file gives up to half of its distinct ones."""
-    examples, sampler = experiment.examples, experiment.sampler
-    count = min(_SEARCH_PROMPTS, len(examples))
-    if sampler and len(others := sampler.apart("rival", count, examples)) >= count / 2:
-        return on_examples(experiment, others), experiment
-    distinct = list(dict.fromkeys(example.clean.tokens for example in examples))
-    if len(distinct) < 4:
-        raise NotApplicable("The search and the comparison need two distinct prompts each. Use at least 4.")
-    seen = set(distinct[: min(_SEARCH_PROMPTS, len(distinct) // 2)])
-    searched = {row for row, example in zip(experiment.rows, examples, strict=True) if example.clean.tokens in seen}
-    return experiment.on_rows(sorted(searched)).distinct, experiment.on_rows(
-        r for r in experiment.rows if r not in searched
-    )
+    count = min(_SEARCH_PROMPTS, experiment.n_prompts)
+    if others := experiment.drawn_apart("rival", count, least=count / 2):
+        return others, experiment
+    return experiment.split(experiment.distinct.rows, min(_SEARCH_PROMPTS, experiment.n_prompts // 2))
 
 
 def _of_units(searching: Experiment, tested: Experiment) -> Rival:

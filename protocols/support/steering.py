@@ -1,5 +1,6 @@
 """Add multiples of a claim's vectors, and measure the damage that they do on unrelated text."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,15 +13,18 @@ from circuit_assay.common.evaluation.null import random_circuits
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.levels.directions import DirectionLevel
 from circuit_assay.common.memo import remembered
+from circuit_assay.common.methods.sides import Sides, sides_of, variable_of
 from circuit_assay.common.probes.unrelated_text import unrelated_text
 from circuit_assay.common.prompts.pairs import Example, Score, Text
+from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.arithmetic import Array
 from circuit_assay.common.stats.effects import Effect
 from circuit_assay.common.stats.estimates import Estimate, prepare
 from circuit_assay.common.units.directions import Direction
-from circuit_assay.common.units.sites import Member, Site
+from circuit_assay.common.units.sites import Site
 
 if TYPE_CHECKING:
+    from circuit_assay.common.engine.direction_readings import Labels
     from circuit_assay.common.engine.engine import Engine
 
 _N_RANDOM = 9  # of the null's directions are in the figure
@@ -49,7 +53,7 @@ class Steering:
         experiment = self._experiment
         if not experiment.prompts.has_twins:
             return experiment.clean.add(experiment.sites(), strength) - experiment.clean
-        pushed = experiment.twin.add(experiment.sites(), tuple(strength * self._towards_prompts))
+        pushed = experiment.twin.add(experiment.sites(), tuple(strength * self.sides.signs))
         return (pushed - experiment.twin).share_of(experiment.gap)
 
     def wrong_way(self, strength: float) -> Estimate:
@@ -58,9 +62,9 @@ class Steering:
     def damage(self, strength: float) -> Estimate:
         """Return the mean KL for each token, with the vectors added at every token.
 
-        Twins are pushed with either sign, and then so are the sentences, by turns.
+        If twins are pushed with either sign, so are the sentences, by turns.
         """
-        engine, sign = _on_unrelated_text(self._experiment.engine), -1 if self._experiment.prompts.has_twins else 1
+        engine, sign = _on_unrelated_text(self._experiment.engine), -1 if self.sides.rule else 1
         text = replace(self._experiment, engine=engine, only_rows=None)
         pushed = text.clean.add(map(Site, self._units), [strength * sign**row for row in text.rows])
         return -pushed.score.mean() / float(np.mean([len(example.answers[0]) for example in text.examples]))
@@ -80,16 +84,21 @@ class Steering:
         return np.array([list(map(float, curve)) for curve in curves])
 
     @cached_property
-    def _towards_prompts(self) -> Array:
-        """For each of the engine's prompts, the sign with which the vectors lead from its twin to it."""
-        from circuit_assay.common.engine.direction_readings import averaged
+    def sides(self) -> Sides:
+        """It has a sign for each of the engine's prompts, and is the same for every claim of this shape."""
+        experiment = self._experiment
+        if not experiment.prompts.has_twins:
+            return Sides(np.ones(len(experiment.prompts.rows)))
+        sites = tuple((unit.basis, self._level.labels(experiment.circuit, unit)) for unit in self._units)
+        return _sides(experiment.engine, variable_of(experiment), sites)
 
-        experiment, along = self._experiment, np.zeros(len(self._experiment.prompts.rows))
-        for unit in self._units:
-            labels = self._level.labels(experiment.circuit, unit)
-            pairs = experiment.engine.read(averaged, experiment.prompts.rows, unit.basis, labels)
-            along += (pairs[:, 0] - pairs[:, 1]) @ unit.subspace.rows[0]
-        return np.where(along < 0, -1.0, 1.0)
+
+@remembered
+def _sides(engine: "Engine", variable: str | None, sites: tuple[tuple[Direction, "Labels"], ...]) -> Sides:
+    from circuit_assay.common.engine.direction_readings import averaged
+
+    pairs = [] if variable else [averaged(engine, engine.prompts.rows, *site) for site in sites]
+    return sides_of(Experiment(engine, Settings()), variable, pairs)
 
 
 def matched_strengths(claims: Sequence[Steering], damage: float) -> list[float]:
@@ -124,13 +133,11 @@ def best_random(rivals: Sequence[Experiment], damage: float) -> list[tuple[Steer
 
 
 def _drawn_evenly(experiment: Experiment) -> Experiment:
-    level, stand_ins = experiment.level, dict[Member, Member]()
+    level, circuit = experiment.level, experiment.circuit
     assert isinstance(level, DirectionLevel)
-    for unit in level.redrawn(experiment.circuit):
-        own = unit.subspace
-        rows = np.random.default_rng(int(own.digest, 16)).normal(size=own.rows.shape)
-        stand_ins[unit] = Direction.of(own.point, own.name, rows * np.linalg.norm(own.rows) / np.linalg.norm(rows))
-    return experiment.with_circuit(experiment.circuit.with_stand_ins(stand_ins))
+    # The order of the largest numbers gives the seed, since their last digits differ between processors.
+    largest = [np.argsort(-abs(unit.subspace.rows[0]))[:8].tolist() for unit in level.redrawn(circuit)]
+    return experiment.with_circuit(circuit.with_stand_ins(level.drawn_evenly(circuit, random.Random(str(largest)))))
 
 
 @remembered
