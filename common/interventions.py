@@ -42,11 +42,18 @@ class Fill(Enum):
 
     MEAN = "mean"  # per position, over the corrupted prompts of the same template and length
     OVERALL = "overall"  # the mean over all their tokens but the first. That token and position embeddings stay
-    POOLED = "pooled"  # the same, but the first token takes the mean of all first tokens
+    POOLED = "pooled"  # the same without the answers' tokens, and the first token takes the mean of all first tokens
     ZERO = "zero"
     KEEP = "keep"  # the run's own value, as an exception to a wider patch
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and every patch is hashed many times
+
+
+@dataclass(frozen=True)
+class PooledAt:
+    """What `Fill.POOLED` means at a labelled position: the mean over that label's tokens alone."""
+
+    label: str
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,12 @@ class Attending:
     source: Source
 
 
-Donor = Source | Fill | Swap | Computed | Shift | Scaled | Attending
+Donor = Source | Fill | PooledAt | Swap | Computed | Shift | Scaled | Attending
+
+
+def is_ablation(donor: Donor) -> bool:
+    """Say whether the donor gives a mean or zero at every token that it is asked for."""
+    return isinstance(donor, PooledAt) or donor in (Fill.MEAN, Fill.POOLED, Fill.ZERO)
 
 
 class Edit(NamedTuple):

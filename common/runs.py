@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 import numpy as np
 
 from .errors import NotApplicable
-from .interventions import Donor, Fill, Intervention, Scaled, Shift, Source
+from .interventions import Donor, Fill, Intervention, PooledAt, Scaled, Shift, Source
 from .memo import remembered
 from .prompts.pairs import Score
 from .prompts.prompts import NO_TWINS, Rows
@@ -122,7 +122,13 @@ class Run:
                 "Fill.ZERO."
             )
         self.selection.check(sites := frozenset(sites))
-        return Run(self.selection, self.intervention.patched(sites, donor))
+        if donor is not Fill.POOLED:
+            return Run(self.selection, self.intervention.patched(sites, donor))
+        patched = self.intervention
+        for label in sorted({site.at or "" for site in sites}):
+            own = (site for site in sites if (site.at or "") == label)
+            patched = patched.patched(own, PooledAt(label) if label else donor)
+        return Run(self.selection, patched)
 
     def scale(self, sites: Iterable[Site], multiplier: float) -> "Run":
         """Return this run with these sites at a multiple of the values that they have with no patch at all."""

@@ -197,10 +197,7 @@ def test_noise_lies_on_the_subject_alone_and_has_the_size_asked_for(on_facts, ll
 
 @BACKENDS
 def test_causal_tracing_restores_windows_of_layers_at_the_parts_of_a_span(on_facts, llama, backend):
-    facts = [FACTS[2] | {"subject": f"Amy and {name}"} for name in words.NAMES[:24]]
-    tried = on_facts("noise", facts, score="logprob")  # In a random model, noise lowers the score of only some.
-    gaps = dict(zip(tried.numbers, (tried.clean - tried.twin).terms, strict=True))
-    facts = [facts[number - 1] for number in sorted(gaps, key=gaps.get)[-9:]]
+    facts = [FACTS[2] | {"subject": f"Amy and {name}"} for name in words.NAMES[:20]]
     subject = on_facts("noise", [*facts, FACTS[0]], backend=backend, score="logprob")
     found, plain = subject.measure("patching_map", sites="all", window=2).quantities, PlainHooks(llama, [])
     engine, layers = subject.engine, llama.model.layers
@@ -287,3 +284,32 @@ def test_every_metric_gives_a_value_or_a_reason(start, twins):
     assert "error" not in outcomes.values() and outcomes["logit_attribution"] == "report"
     assert {outcomes[name] == "not_applicable" for name in ("misalignment", "eap", "atp_star")} == {twins == "none"}
     assert [subject.measure(name).value for name in ("faithfulness", "mediation_v2")] == near([1, 1])
+
+
+@BACKENDS
+@pytest.mark.parametrize("at", ["end", "subject.all", None])
+@pytest.mark.parametrize("level", ["heads", "neurons", "directions"])
+def test_without_twins_a_unit_takes_its_mean_over_the_prompts_at_its_own_position(on_facts, llama, backend, level, at):
+    """An answer has several tokens, which must not count."""
+    plain, where = PlainHooks(llama, []), {"position": at or "all"}
+    claim, vector = {
+        "heads": ({"roles": {"a": {"heads": "L1H2", **where}}}, plain.head(1, 2)),
+        "neurons": ({"roles": {"a": {"heads": "L1N4", **where}}}, plain.neuron(1, 4)),
+        "directions": (
+            {"directions": {"a": {"values": np.eye(32)[3], "site": "blocks.1.hook_resid_pre", **where}}},
+            Vector(plain.layers[1], True, slice(3, 4)),
+        ),
+    }[level]
+    subject = on_facts("none", heads=None, circuit=claim, backend=backend, score="kl", bos=True)
+    texts = [torch.tensor([example.clean.tokens]) for example in subject.examples]
+    spans = [list(e.clean.span(at) if at else range(1, len(e.clean.tokens))) for e in subject.examples]
+    mean = torch.cat([plain.read(vector, text)[0, span] for text, span in zip(texts, spans, strict=True)]).mean(0)
+    expected = []
+    for text, span in zip(texts, spans, strict=True):
+        own = llama(text).logits[0, -1].log_softmax(0)
+        with vector.edited(lambda value, span=span: value.index_put((torch.tensor(0), torch.tensor(span)), mean)):
+            expected.append(float(own.exp() @ (llama(text).logits[0, -1].log_softmax(0) - own)))
+    assert subject.clean.patch(subject.sites(), subject.twin).score.values == pytest.approx(
+        expected, rel=1e-3, abs=1e-7
+    )
+    assert max(map(abs, expected)) > 1e-5

@@ -6,6 +6,7 @@ They may have their rows in another order, have each row several times, or have 
 import json
 import random
 import re
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 
@@ -16,8 +17,10 @@ import pytest
 import circuit_assay
 import planted
 import relay
+from circuit_assay import NotApplicable
 from circuit_assay.common.evaluation.metric import Metric
 from circuit_assay.common.evaluation.scripts import all_scripts
+from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.probes.items import PROBES
 from dictionaries import saelens
@@ -69,9 +72,12 @@ def folder(tmp_path_factory):
 
 def on_files(folder, change, level, **flags):
     """The claim has members of every kind, and the level chooses among them."""
-    members = {"a": "L0H0,L0H1,L0N0,L0N1,mlp0/0,mlp0/1", "b": "MLP1,mlp1/0,mlp1/1"}
+    members = {
+        "a": "L0H0,L0H1,L0N0,L0N1,mlp0/0,mlp0/1",
+        "b": f"{'L1N0' if level == 'neurons' else 'MLP1'},mlp1/0,mlp1/1",
+    }
     claim = planted.claim(members, "a -> b", "b -> logits", variable="cue")
-    claim |= {"edges": ["embed->L0H0.v", "L0H0->MLP0", "MLP0->MLP1"]}
+    claim |= {"edges": ["embed->L0H0.v", "L0H0->MLP0", "MLP0->MLP1"][: 2 if level == "neurons" else 3]}
     claim |= {"dictionaries": {name: str(folder / name) for name in ("mlp0", "mlp1")}}
     direction = {"site": "blocks.0.hook_mlp_out", "values": [0, 0, 0, 0, *range(92)], "position": "end"}
     claim |= {"directions": {"d": direction | {"variable": "cue"}}}
@@ -128,6 +134,36 @@ def test_two_tasks_overlap_as_much(folder):
     first, *others = (one.measure("cross_task_overlap", tasks=folder / "relay.yaml").to_dict() for one in experiments)
     assert first["results"][0]["value"] is not None
     assert [moved(numbers_of(first), numbers_of(other)) for other in others] == [{}, {}]
+
+
+# For each score, columns that it does not read. The planted answers have one token, and these have up to three.
+UNREAD = {
+    "kl": lambda row, number: {"answer": " ".join([row["answer"]] * (1 + number % 3)), "wrong_answer": "w3 w4"},
+    "logprob": lambda row, number: {"wrong_answer": " ".join(["w3"] * (1 + number % 3))},
+    "logit_diff": lambda row, number: {"note": number, "variable:id": number},
+}
+
+
+@pytest.mark.parametrize(("score", "twins"), [("kl", "none"), ("logprob", None), ("logit_diff", "shuffle")])
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_column_that_the_run_does_not_read_changes_no_number(folder, monkeypatch, level, score, twins):
+    """A metric that asks whether the model is right reads the answers, whatever the score, so those are left out."""
+    rows, asked, contrasted = rows_of_two_templates()[7:21], [], Experiment.contrasted.fget
+    more = [row | UNREAD[score](row, number) for number, row in enumerate(rows)]
+    fewer = [{name: cell for name, cell in row.items() if name not in UNREAD[score](row, 0)} for row in rows]
+    flags = {"score": score, "twins": twins, "n_null": 1, "ablation": "mean"}
+    experiments = [on_files(folder, "as_given", level, prompts=own, **flags) for own in (fewer, more)]
+    monkeypatch.setattr(Experiment, "contrasted", property(lambda one: asked.append(one) or contrasted(one)))
+    compared, changed = [], {}
+    for metric in METRICS:
+        asked.clear()
+        with suppress(NotApplicable):
+            metric(experiments[0]._core())
+            if score == "logit_diff" or not asked:
+                one, other = (numbers_of(experiment.measure(metric).to_dict()) for experiment in experiments)
+                compared.append(one.pop(f"{metric.name}/accuracy", None))
+                changed |= {path: pair for path, pair in moved(one, other).items() if isinstance(pair[0], float)}
+    assert changed == {} and len(compared) >= 10
 
 
 def test_copies_weigh_in_the_value(start):

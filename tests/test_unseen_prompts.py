@@ -142,7 +142,7 @@ def test_no_metric_scores_a_choice_on_texts_that_made_it(on_prompts, monkeypatch
     for metric in METRICS:
         used.clear()
         try:
-            needs = metric(experiment).value.needs
+            needs = metric(experiment._core()).value.needs
         except (NotApplicable, InputError):
             continue
         scored = {texts_of(selection.engine, selection.rows) for selection, _ in needs}

@@ -131,6 +131,16 @@ class Batch:
         positions = np.arange(self.width)
         return self.tensor(np.flatnonzero((positions >= start[:, None]) & (positions < self.lengths[:, None])))
 
+    def prompt_places(self, first: int | Positions = 0, at: str | None = None) -> Int[Tensor, " tokens"]:
+        """Return the places of the prompts' own tokens from a position on, or of those at a label.
+
+        The rows of a prompt's answers repeat its tokens, which count once. The answers' tokens are not among them.
+        """
+        positions, rows = np.arange(self.width), np.arange(len(self.ends))[:, None]
+        chosen = (positions >= np.reshape(first, (-1, 1))) & (positions <= self.ends[:, None])
+        chosen &= np.isin(rows, list(self.row_of_prompt.values()))
+        return self.tensor(np.flatnonzero(chosen & self._labelled(at) if at else chosen))
+
     def packed(self, start: Positions, labels: frozenset[str] | None = None) -> Packed:
         """Return the tokens to compute: the scored ones, and those from `start` on, or only those at these labels."""
         if self._scores_all:

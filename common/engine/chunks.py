@@ -21,6 +21,9 @@ from .records import RecordCache
 
 T = TypeVar("T")
 
+_BYTES_PER_LOGIT = 16  # a divergence holds about four copies of the logits at once
+_BYTES_IN_SUMS = 12  # for each token and prompt, in the table that sums tokens by prompt
+
 
 class Chunker(Remembering):
     """Hands out one model's prompts as batches."""
@@ -40,6 +43,7 @@ class Chunker(Remembering):
                 "of one token, and a score other than loss."
             )
         self._row_counts = list(map(len, tails))
+        self._logit_counts = [model.n_outputs * sum(1 + len(tail) for tail in own) for own in tails]
         wholes = [
             [text.tokens + max(own, key=len) for text in (example.clean, example.twin)]
             for example, own in zip(self.examples, tails, strict=True)
@@ -59,18 +63,20 @@ class Chunker(Remembering):
     def chunks(self, rows: Rows, cost: int = 1) -> list[Rows]:
         """Prompts of like length go together, to keep padding short."""
         chunks: list[list[int]] = []
-        n_rows = width = 0
+        n_rows = width = n_logits = 0
         for index in sorted(rows, key=lambda index: (self._classes[index], self.examples[index].group)):
             n_rows, width = n_rows + self._row_counts[index], max(width, self._lengths[index])
+            n_logits += self._logit_counts[index]
             if self.records.batch_size:
                 full = bool(chunks) and len(chunks[-1]) >= self.records.batch_size
             else:
                 # Besides its record, each token has a row of attention in each head of the current layer.
                 per_token = self.model.bytes_per_token + 4 * self.model.graph.n_heads * width
-                full = n_rows * width * per_token * cost > self.records.budget
+                per_token += _BYTES_IN_SUMS * n_rows
+                full = n_rows * width * per_token * cost + n_logits * _BYTES_PER_LOGIT > self.records.budget
             if full or not chunks or self._classes[index] != self._classes[chunks[-1][0]]:
                 chunks.append([])
-                n_rows, width = self._row_counts[index], self._lengths[index]
+                n_rows, width, n_logits = self._row_counts[index], self._lengths[index], self._logit_counts[index]
             chunks[-1].append(index)
         return list(map(tuple, chunks))
 

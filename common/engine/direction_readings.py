@@ -77,11 +77,8 @@ def _pairs(engine: Engine, batch: Batch, whole: Direction, labels: Labels, first
     """For each label, return the vectors at its tokens as (2, tokens, width), and their places."""
     records = [engine.record(batch, source) for source in (engine.clean, engine.twin)]
     both = [DonorValues.of(engine.values(one, type(whole.vector)), one.batch, batch) for one in records]
-    # The rows of one prompt's answers repeat its tokens, which are to count once.
-    places = batch.places_from(np.zeros_like(batch.ends))
-    is_own = places % batch.width <= batch.tensor(batch.ends)[places // batch.width]
-    places, found = places[is_own & (batch.merged(places) == places)], []
+    found = []
     for at in labels:
-        chosen = places[batch.mask(at)[places] if at else places % batch.width >= first]
+        chosen = batch.prompt_places(0 if at else first, at)
         found.append((torch.stack([upcast(one.at(whole.vector, chosen, at)).flatten(1) for one in both]), chosen))
     return found

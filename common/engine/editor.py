@@ -14,7 +14,20 @@ from jaxtyping import Int
 from torch import Tensor
 
 from ..errors import NotApplicable
-from ..interventions import Attending, Computed, Donor, Edit, Edits, Fill, Intervention, Scaled, Shift, Source, Swap
+from ..interventions import (
+    Attending,
+    Computed,
+    Donor,
+    Edit,
+    Edits,
+    Fill,
+    Intervention,
+    Scaled,
+    Shift,
+    Source,
+    Swap,
+    is_ablation,
+)
 from ..models.bases import Basis, Numbers
 from ..models.hooked import Hook
 from ..models.model import Model
@@ -170,7 +183,7 @@ class Editor:
             entries = entries if numbers is None else entries[numbers]
         tokens = self.batch.mask(edit.at)[places] if edit.at else places.new_ones(1, dtype=torch.bool)
         spares_first = isinstance(vector, Latent) and self._basis_of(vector.basis).spares_first_token
-        if edit.donor is Fill.OVERALL or (spares_first and edit.donor in (Fill.ZERO, Fill.MEAN, Fill.POOLED)):
+        if edit.donor is Fill.OVERALL or (spares_first and is_ablation(edit.donor)):
             tokens = tokens & (places % self.batch.width > 0)
         chosen = tokens.to(own.device)[:, None] & entries
         return chosen.view(*chosen.shape, *[1] * (own.ndim - 2))

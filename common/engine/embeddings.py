@@ -1,7 +1,5 @@
 """What a run begins with: its tokens, and any change to their embeddings."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from jaxtyping import Float, Int
@@ -45,13 +43,12 @@ def _noise(model: Model, batch: Batch) -> Float[Tensor, "places d"] | None:
     return torch.as_tensor(shift).flatten(0, 1).to(model.dtype).to(batch.device)
 
 
-def position_offsets(model: Model, lengths: Sequence[int], width: int) -> Float[Tensor, "width d"]:
-    """Give each position's embedding less the mean one of texts of these lengths, whose first tokens do not count.
+def position_offsets(model: Model, pooled: Int[Tensor, " tokens"], width: int) -> Float[Tensor, "width d"]:
+    """Give each position's embedding less the mean one of tokens at the `pooled` positions.
 
-    Added to the mean of those texts' embeddings, this puts back what says where a token stands. A twin has the same
+    Added to the mean of those tokens' embeddings, this puts back what says where a token stands. A twin has the same
     positions as its prompt, so no claim lists an edge for them. In a model with rotary positions the offsets are 0.
     """
-    positions = np.arange(max(*lengths, width))
-    counts = (positions[:, None] < lengths).sum(1) * (positions > 0)
-    embedded = upcast(model.first_stream(torch.zeros(1, len(positions), dtype=torch.long, device=model.device))[0])
-    return embedded[:width] - torch.as_tensor(counts / max(counts.sum(), 1)).to(embedded) @ embedded
+    shares = pooled.cpu().bincount(minlength=width).numpy() / len(pooled)
+    embedded = upcast(model.first_stream(torch.zeros(1, len(shares), dtype=torch.long, device=model.device))[0])
+    return embedded[:width] - torch.as_tensor(shares).to(embedded) @ embedded

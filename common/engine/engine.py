@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import NotApplicable
-from ..interventions import Attending, Computed, Donor, Fill, Intervention, Source
+from ..interventions import Attending, Computed, Donor, Fill, Intervention, PooledAt, Source
 from ..models.bases import Basis
 from ..models.dictionaries import neurons_of
 from ..models.hooked import keeping
@@ -208,7 +208,7 @@ class Engine(Chunker):
         return bases[name]
 
     def donor_values(self, base: Record, donor: Donor, kind: type[Vector], vectors: Sequence[Vector]) -> DonorValues:
-        if isinstance(donor, Fill):
+        if isinstance(donor, Fill | PooledAt):
             return self._means.table(donor, kind, base.batch, base.batch.of(self.clean))
         if isinstance(donor, Source):
             record = self.record(base.batch, donor, base)

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from jaxtyping import Int
 from torch import Tensor
 
-from ..interventions import Fill
+from ..interventions import Fill, PooledAt
 from ..models.model import Model
 from ..models.products import upcast
 from ..prompts.pairs import Example
@@ -39,15 +39,15 @@ class Means:
         self._groups = [example.group for example in examples]
         self._sizes = Counter(self._groups)
         self._cache: LRUCache[tuple[type, Group], Values] = LRUCache(budget, lambda means: bytes_of(means.values()))
-        self._overall: dict[type, Values] = {}
+        self._pooled: dict[tuple[Fill | PooledAt, type], tuple[Values, Tensor]] = {}
 
-    def table(self, fill: Fill, kind: type[Vector], batch: Batch, prompts: Batch) -> DonorValues:
+    def table(self, fill: Fill | PooledAt, kind: type[Vector], batch: Batch, prompts: Batch) -> DonorValues:
         """Return the means for a batch. Those per position are laid out as the prompts are.
 
         Tokens past the prompt predict a part of the answer as its last token does, so they take that mean.
         """
         if fill is not Fill.MEAN:
-            return self._overall_table(kind, batch)
+            return self._pooled_table(fill, kind, batch)
         means = self._of(kind, {self._groups[index] for index in batch.indices})
         starts = dict(zip(means, np.cumsum([0, *(length for length, _ in means)]), strict=False))
         row_starts = np.array([starts[self._groups[index]] for index in batch.prompt_of_row])
@@ -56,27 +56,32 @@ class Means:
         in_prompts = DonorValues.of(joined, prompts, batch).rows
         return DonorValues(joined, lambda at: rows[in_prompts(at)])
 
-    def _overall_table(self, kind: type[Vector], batch: Batch) -> DonorValues:
-        """Its first row is the mean of the first tokens, and its second that of all others."""
-        if kind not in self._overall:
-            sums, counts = [dict[Any, Tensor](), dict[Any, Tensor]()], [0, 0]
-            for _, twins, values in self._twins(kind, set(range(len(self._groups)))):
-                firsts = twins.tensor(np.array(list(twins.row_of_prompt.values())) * twins.width)
-                for row, places in enumerate((firsts, twins.places_from(np.ones_like(twins.ends)))):
-                    sums[row], counts[row] = _added(sums[row], values, places[:, None], 1), counts[row] + len(places)
-            self._overall[kind] = {
-                vector: torch.cat([own[vector] / max(count, 1) for own, count in zip(sums, counts, strict=True)])
-                for vector in sums[0]
-            }
-        means, positions = self._overall[kind], batch.tensor(np.arange(batch.size) % batch.width)
+    def _pooled_table(self, fill: Fill | PooledAt, kind: type[Vector], batch: Batch) -> DonorValues:
+        if (fill, kind) not in self._pooled:
+            self._pooled[fill, kind] = self._pool(fill, kind)
+        (means, pooled), positions = self._pooled[fill, kind], batch.tensor(np.arange(batch.size) % batch.width)
         if kind is not HookPoint:
             return DonorValues(means, lambda at: positions.clamp(max=1))
-        lengths = [len(example.twin.tokens) + len(tail) for example in self._examples for tail in example.continuations]
         rows = torch.arange(batch.width).clamp(max=1)
         by_position = {point: mean[rows] for point, mean in means.items()}
-        offsets = position_offsets(self._model, lengths, batch.width).to(means[EMBED.vector])
+        offsets = position_offsets(self._model, pooled, batch.width).to(means[EMBED.vector])
         by_position[EMBED.vector][1:] += offsets[1:]
         return DonorValues(by_position, lambda at: positions)
+
+    def _pool(self, fill: Fill | PooledAt, kind: type[Vector]) -> tuple[Values, Tensor]:
+        """The first row is the mean of the first tokens, and the second that of the others, whose positions follow."""
+        sums, positions = [dict[Any, Tensor](), dict[Any, Tensor]()], (list[Tensor](), list[Tensor]())
+        for _, twins, values in self._twins(kind, set(range(len(self._groups)))):
+            firsts = twins.tensor(np.array(list(twins.row_of_prompt.values())) * twins.width)
+            others = twins.prompt_places(1, fill.label if isinstance(fill, PooledAt) else None)
+            others = twins.places_from(np.ones_like(twins.ends)) if fill is Fill.OVERALL else others
+            for row, places in enumerate((firsts, others)):
+                sums[row] = _added(sums[row], values, places[:, None], 1)
+                positions[row].append(places % twins.width)
+        pooled = list(map(torch.cat, positions))
+        rows = (0, 1) if len(pooled[1]) else (0, 0)  # prompts of one token have no others
+        means = {vector: torch.cat([sums[row][vector] / len(pooled[row]) for row in rows]) for vector in sums[0]}
+        return means, pooled[rows[1]]
 
     def _of(self, kind: type[Vector], groups: set[Group]) -> dict[Group, Values]:
         means = {group: self._cache[kind, group] for group in groups if (kind, group) in self._cache}

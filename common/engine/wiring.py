@@ -18,7 +18,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..interventions import Donor, Edit, Edits, Fill, Input, Intervention, Source, Wires
+from ..interventions import Donor, Edit, Edits, Fill, Input, Intervention, Source, Wires, is_ablation
 from ..models.placement import upload
 from ..units.graph import EMBED, LOGITS, Node
 from ..units.hook_points import EVERY, HookPoint, Signal
@@ -104,7 +104,7 @@ class Wiring:
 
 
 def _is_live(edits: Edits) -> bool:
-    return any(not isinstance(e.donor, Source) and e.donor not in (Fill.MEAN, Fill.POOLED, Fill.ZERO) for e in edits)
+    return any(not isinstance(e.donor, Source) and not is_ablation(e.donor) for e in edits)
 
 
 class Changes:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from ..caveat import GRAVE
 from ..stats.intervals import LEAST_TEMPLATES
 from ..stats.sequential import ENOUGH
 from .caveats import LEAST_ACCURACY, LEAST_PROMPTS
@@ -18,16 +17,29 @@ NEEDED = 0.5  # This is the threshold that A06 sets for `mediation_v2`.
 AS_GOOD = 0.05  # A rival must keep this much more of the effect to be better.
 _LEAST_KEPT = 0.2  # A claim that keeps less is not good for matching a search that has failed.
 _MOST_MORE = 10_000  # prompts, since no run takes more
+_IN_THE_ROWS = ("no_control", "weak_control", "straddles_threshold", "cancellation")  # codes of warnings
+_OF_ONE_ROW = ("few_prompts", "metric")
 _SHOWN_CHARACTERS = 80  # of a prompt or a stratum's name
 
 
 def review_of(results: Sequence[MetricResult]) -> ReviewResult:
     found = {result.metric: result for result in reversed(results)}
     answers = _of_graph_prompt(found) if "feature_scaling" in found else _of_prompts(found)
-    used = [found[answer.metric] for answer in answers if answer.metric]
-    pairs = (pair for result in used for pair in zip(result.warning_codes, result.warnings, strict=True))
-    warnings = dict.fromkeys(text for code, text in pairs if code in (*GRAVE, "circuit_file"))
-    return ReviewResult(model=results[0].model, task=results[0].task, answers=answers, warnings=list(warnings))
+    return ReviewResult(
+        model=results[0].model, task=results[0].task, answers=answers, warnings=_warnings(answers, found)
+    )
+
+
+def _warnings(answers: Sequence[Answer], found: Results) -> list[str]:
+    """Give every warning but those that the rows' own words cover. One that holds for only some rows names them."""
+    rows = [(answer.question, found[answer.metric]) for answer in answers if answer.metric]
+    held_by: dict[str, dict[str, None]] = {}
+    for question, result in rows:
+        for code, text in zip(result.warning_codes, result.warnings, strict=True):
+            if code not in _IN_THE_ROWS:
+                is_own = code in _OF_ONE_ROW and text not in rows[0][1].warnings
+                held_by.setdefault(text, {}).update({f"“{question}”": None} if is_own else {})
+    return [f"For {' and '.join(questions)} only: {text}" if questions else text for text, questions in held_by.items()]
 
 
 def _of_prompts(found: Results) -> list[Answer]:
@@ -98,15 +110,20 @@ def _task(gap: MetricResult) -> Answer:
     if gap.value is None:
         return answer
     answer.control = f"{'twins' if gap.quantities['has_twins'] else 'ablated'} {shown(gap.quantities['twin_score'])}"
+    if gap.by_construction:
+        answer.doubt = "Any model has a gap in this score, even an untrained one. Give the prompts their answers."
     if (accuracy := gap.quantities.get("accuracy")) is None:
         answer.detail = "The prompts have no right answers, so there is no accuracy."
         return answer
     ci = _pair(gap.intervals["accuracy"])
     answer.detail = f"The accuracy is {shown(accuracy, ci)}, and needs to be over {LEAST_ACCURACY}."
     by_accuracy = _by_interval(
-        answer.model_copy(update={"value": accuracy, "ci": ci, "threshold": LEAST_ACCURACY}), gap
+        answer.model_copy(update={"value": accuracy, "ci": ci, "threshold": LEAST_ACCURACY}),
+        gap.model_copy(update={"by_construction": False}),
     )
-    if by_accuracy.word == "no" or (by_accuracy.word, answer.word) == ("unclear", "yes"):
+    if gap.by_construction:
+        answer.detail += " It alone decides, since any model has a gap in this score."
+    if gap.by_construction or by_accuracy.word == "no" or (by_accuracy.word, answer.word) == ("unclear", "yes"):
         answer.word, answer.doubt = by_accuracy.word, by_accuracy.doubt
     return answer
 
@@ -119,7 +136,8 @@ def _needed(found: Results) -> Answer:
 def _enough(found: Results) -> Answer:
     result, alone = found["resample_complement"], found["faithfulness"]
     rest = "the rest of its vector comes" if result.level == "directions" else f"all other {result.level} come"
-    answer = _answer("enough", "Is it enough?", f"the share that is kept when {rest} from other prompts", result)
+    source = result.quantities.get("resampled_from")
+    answer = _answer("enough", "Is it enough?", f"the share that is kept when {rest} from {source}", result)
     if alone.value is not None:
         answer.detail = f"Its faithfulness is {shown(alone.value, alone.ci)}."
     return answer
@@ -255,7 +273,9 @@ def _control(result: MetricResult) -> str | None:
 def _by_interval(answer: Answer, result: MetricResult, count: int | None = None, items: str = "prompts") -> Answer:
     assert answer.value is not None and answer.threshold is not None
     answer.word, answer.doubt, clears = "unclear", None, above(answer.threshold).passes
-    if not answer.ci or (result.n_distinct or 0) < LEAST_PROMPTS:
+    if result.by_construction:
+        answer.doubt = "With this claim and this score the value could be no other, so it is no evidence."
+    elif not answer.ci or (result.n_distinct or 0) < LEAST_PROMPTS:
         answer.doubt = f"An interval takes at least {LEAST_PROMPTS} distinct prompts. Use more."
     elif not clears(answer.ci[1]):
         answer.word = "no"

@@ -35,7 +35,7 @@ def about_prompts(experiment: Experiment, accuracy: float | None) -> Iterator[Ca
     elif accuracy is not None and accuracy < LEAST_ACCURACY:
         gap = experiment.contrasted.gap
         meaning = (
-            ", although they score clearly above their twins. It may favour one answer whatever the prompt."
+            f", although they score clearly above {_baseline(experiment)}. It may always favour one answer."
             if gap.differs_from_zero and gap.point > 0
             else ": it does not do this task."
         )
@@ -45,12 +45,12 @@ def about_prompts(experiment: Experiment, accuracy: float | None) -> Iterator[Ca
     yield from coded("outlying_prompts", _carried_by_few(experiment.distinct))
 
 
-def why_no_pass(experiment: Experiment, n_distinct: int) -> str | None:
+def why_no_pass(experiment: Experiment, n_distinct: int, reads_score: bool) -> str | None:
     """Say why no value on these prompts can earn a pass, if none can. The reason continues a sentence after "but"."""
     if experiment.prompts.of_graph:  # the claim is about that one prompt, so there is no sample to doubt
         return None
-    if _reversed_gap(experiment):
-        return "the prompts score below their twins, so the right and wrong answers may be exchanged"
+    if reads_score and _reversed_gap(experiment):
+        return f"the prompts score below {_baseline(experiment)}, so the right and wrong answers may be exchanged"
     if n_distinct < LEAST_PROMPTS:
         return f"there are fewer than {LEAST_PROMPTS} distinct prompts"
     return None
@@ -60,11 +60,17 @@ def _reversed_gap(experiment: Experiment) -> str | None:
     """Shares of a negative gap look just like those of a positive one."""
     with suppress(NonFinite):
         if (gap := experiment.gap.point) < -_ROUNDING:
+            twins = ", or the prompts and twins," * experiment.prompts.has_twins
             return (
-                f"The {experiment.prompts.called} score {-gap:.3g} below their twins, so nothing passes. Check that "
-                "the right and wrong answers, or the prompts and twins, are not exchanged."
+                f"The {experiment.prompts.called} score {-gap:.3g} below {_baseline(experiment)}, so nothing passes. "
+                f"Check that the right and wrong answers{twins} are not exchanged."
             )
     return None
+
+
+def _baseline(experiment: Experiment) -> str:
+    ablated = f"what they do with every {experiment.level.unit} at its mean"
+    return "their twins" if experiment.prompts.has_twins else ablated
 
 
 def about_few(n_distinct: int) -> Iterator[Caveat]:
@@ -72,7 +78,7 @@ def about_few(n_distinct: int) -> Iterator[Caveat]:
         yield Caveat(
             "few_prompts",
             f"With only {n_distinct} distinct prompt{'s' * (n_distinct != 1)} the interval cannot be trusted, and "
-            f"nothing passes. Use at least {LEAST_PROMPTS}.",
+            f"this cannot pass. Use at least {LEAST_PROMPTS}.",
         )
 
 

@@ -48,19 +48,21 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
         blank.units_claimed = len(experiment.units), experiment.level.size(experiment.graph)
         blank.positions = "declared" if circuit.labels and not metric.everywhere else metric.undeclared_at
     found = attempted(blank, partial(_measured, metric, experiment), experiment.reporter)
-    if (result := found.result).outcome != "error":
+    if (result := found.result).outcome == "error":
+        return found
+    has_fit = circuit.roles and not experiment.prompts.of_graph  # a few tokens say little of it
+    result.dictionaries = dictionaries_in(experiment) if has_fit else None
+    about = [caveat for caveat in experiment.caveats if caveat.code != "chosen_score"]
+    if not metric.reads_prompts_only:
         result.accuracy = caveats.accuracy_of(experiment)
-        has_fit = circuit.roles and not experiment.prompts.of_graph  # a few tokens say little of it
-        result.dictionaries = dictionaries_in(experiment) if has_fit else None
+        about = list(caveats.about_prompts(experiment, result.accuracy))
         # With no twins, the gap is by definition the whole vector's effect.
         if circuit.roles and experiment.prompts.has_twins and (wholes := experiment.level.whole_sites(circuit)):
             with suppress(NotApplicable, NonFinite):
                 lost = experiment.noising(wholes)
                 result.whole_vector, (result.whole_vector_ci,) = float(lost), intervals([lost])
-        untested = (text for part, text in experiment.level.untested(circuit).items() if part not in metric.also_tests)
-        result.warn(
-            [*caveats.about_prompts(experiment, result.accuracy), *coded("untested_parts", untested)], first=True
-        )
+    untested = (text for part, text in experiment.level.untested(circuit).items() if part not in metric.also_tests)
+    result.warn([*about, *coded("untested_parts", untested)], first=True)
     return found
 
 
@@ -122,7 +124,7 @@ def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> E
     distinct = len({example.clean.tokens for example in experiment.examples})
     result.n_distinct = measurement.n_distinct or min(distinct, result.n_prompts)
     result.by_construction = measurement.by_construction
-    result.no_pass = caveats.why_no_pass(experiment, result.n_distinct)
+    result.no_pass = caveats.why_no_pass(experiment, result.n_distinct, not metric.reads_prompts_only)
     result.no_pass = result.no_pass or (measurement.no_pass() if measurement.no_pass else None)
     result.warn(() if experiment.prompts.of_graph else caveats.about_few(result.n_distinct))
     result.warn(_own_warnings(measurement))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..errors import NotApplicable
-from ..interventions import Source
+from ..interventions import Intervention, Source
 from ..memo import remembered
-from ..prompts.alignment import differing
+from ..prompts.alignment import as_twin, differing
 from ..prompts.donors import others_among
 from ..prompts.pairs import Example, Noise, Score
 from ..prompts.prompts import Rows
@@ -17,6 +17,8 @@ from ..tasks.sampling import Sampler, Split
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
+
+_LEAST_LOST = 0.25  # of the gap, with other prompts in the prompts' place. Two answers in equal numbers lose a half
 
 
 def seeded(seed: int, purpose: str) -> random.Random:
@@ -78,4 +80,22 @@ def other_prompts(engine: "Engine", sampler: Sampler | None, agreeing_on: frozen
 
 @remembered
 def random_donor(engine: "Engine", sampler: Sampler | None, agreeing_on: frozenset[str], seed: int) -> Source:
+    if agreeing_on or not resamples_twins(engine, sampler, seed):
+        return _prompts_of(engine, sampler, agreeing_on, seed)
+    pairs = zip(other_prompts(engine, sampler, agreeing_on, seed), engine.clean.texts, strict=True)
+    return Source(tuple(as_twin(replace(other.twin, prompt=None), own) for other, own in pairs))
+
+
+@remembered
+def resamples_twins(engine: "Engine", sampler: Sampler | None, seed: int) -> bool:
+    """Where the pairs all point one way, another prompt holds the same cause, and only its twin can take that away."""
+    if not engine.prompts.has_twins:
+        return False
+    sources = engine.clean, engine.twin, _prompts_of(engine, sampler, frozenset(), seed)
+    clean, twin, other = (own.mean() for own in engine.scores(list(map(Intervention, sources)), engine.prompts.rows))
+    return bool(clean > twin and clean - other < _LEAST_LOST * (clean - twin))
+
+
+@remembered
+def _prompts_of(engine: "Engine", sampler: Sampler | None, agreeing_on: frozenset[str], seed: int) -> Source:
     return Source(tuple(other.clean for other in other_prompts(engine, sampler, agreeing_on, seed)))

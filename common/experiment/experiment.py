@@ -210,11 +210,21 @@ class Experiment:
         """Choose for each prompt another of the same template and length, with the same values of these variables."""
         return derived.random_donor(self.engine, self.sampler, frozenset(agreeing_on), self.settings.seed)
 
+    @property
+    def resamples_twins(self) -> bool:
+        """Whether a random donor is another prompt's twin, as it is where the pairs all point one way."""
+        return derived.resamples_twins(self.engine, self.sampler, self.settings.seed)
+
     # G, N, R and F
 
     @cached_property
     def gap(self) -> Estimate:
         """G: how much higher the prompts score than their twins."""
+        if not self.prompts.has_twins:
+            return (self.clean - self.twin).as_divisor(
+                f"Putting every {self.level.unit} at its mean cannot be told from leaving it, so there is no effect to "
+                "share out. Use more prompts, with answers that vary."
+            )
         return (self.clean - self.twin).as_divisor(
             "The prompts' score cannot be told from their twins', so there is no effect to share out. "
             "Use more prompts, or twins that change the answer."

@@ -272,4 +272,8 @@ def _score_for(pairs: Sequence[Pair], is_shuffled: bool) -> Score:
         return Score.KL if is_shuffled else Score.LOSS
     for pair in (pair for pair in pairs if not pair.answers):
         raise InputError(f"{pair.where}: answer is missing, and other rows have one. Fill it in or remove the row.")
-    return Score.LOGIT_DIFF if is_shuffled or all(pair.wrong_answers for pair in pairs) else Score.PROB
+    if is_shuffled or not any(pair.wrong_answers for pair in pairs):
+        return Score.LOGIT_DIFF if is_shuffled else Score.PROB
+    for pair in (pair for pair in pairs if not pair.wrong_answers):
+        raise InputError(f"{pair.where}: wrong_answer is missing, and others have one. Fill it in or remove the row.")
+    return Score.LOGIT_DIFF

@@ -14,12 +14,13 @@ from ..levels.pinned import graph_prompt
 from ..models.hub import canonical_name
 from ..models.shapes import shape_of, shape_on_disk
 from ..prompts.encoding import Encoder
+from ..prompts.noise import noised
 from ..prompts.order import digest_of_texts, examples_in_seeded_order
 from ..prompts.pairs import Example, Score
 from ..prompts.prompts import Prompts
 from ..prompts.rows import encode_rows
 from ..prompts.scores import OwnScore
-from ..prompts.twins import Shuffling, noised
+from ..prompts.shuffling import Shuffling
 from ..reporter import Reporter
 from ..settings import DEFAULT_PROMPTS, Settings
 from ..tasks.sampling import Sampler

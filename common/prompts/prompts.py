@@ -8,7 +8,7 @@ from .encoding import Encoder
 from .order import digest_of, digest_of_texts
 from .pairs import Example, Score
 from .scores import Scoring
-from .twins import Shuffling
+from .shuffling import Shuffling
 
 NO_TWINS = "This needs a run on real twins, and --twins none makes none. Use --twins shuffle or --twins noise."
 

@@ -1,7 +1,6 @@
 """Encodes a user's rows, and says what is odd about them."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ..errors import InputError
@@ -17,21 +16,13 @@ _UNSEEN = re.compile("[\x00-\x08\x0e-\x1f\u00a0\u2007\u200b\u202f\u2060\ufeff]")
 def encode_rows(
     pairs: Sequence[Pair], encoder: Encoder, skip_unequal: bool, notify: Callable[[str], None]
 ) -> list[Example]:
-    examples, skipped = [], Counter[str]()
-    for pair in pairs:
-        try:
-            example = encoder.encode(pair)
-        except ForeignToken:
-            skipped["whose answer ids are not in this model's vocabulary, so the file is for another tokenizer"] += 1
-            continue
-        if skip_unequal and len(example.clean.tokens) != len(example.twin.tokens):
-            skipped["whose twin has another length"] += 1
-        else:
-            examples.append(example)
+    examples = [_encoded(pair, encoder) for pair in pairs]
+    if skip_unequal:
+        examples = [example for example in examples if len(example.clean.tokens) == len(example.twin.tokens)]
     if not examples:
-        raise InputError(f"No row is left after skipping those {' and those '.join(skipped)}. Correct the file.")
-    for reason, count in skipped.items():
-        notify(f"Skipped {count} of {len(pairs)} rows {reason}.")
+        raise InputError("No row is left after skipping those whose twin has another length. Correct the file.")
+    if len(examples) < len(pairs):
+        notify(f"Skipped {len(pairs) - len(examples)} of {len(pairs)} rows whose twin has another length.")
     if not encoder.reads_text:
         return _with_repeats_noted(examples, notify)
     if all(isinstance(pair.clean, str) and LIST_OF_IDS.fullmatch(pair.clean) for pair in pairs):
@@ -56,6 +47,16 @@ def encode_rows(
             "If the space belongs to the next word, remove it or add the column answer."
         )
     return _with_repeats_noted(examples, notify)
+
+
+def _encoded(pair: Pair, encoder: Encoder) -> Example:
+    try:
+        return encoder.encode(pair)
+    except ForeignToken as error:
+        raise InputError(
+            f"{error} So the file is for another tokenizer, and the ids of its other rows mean other words too. Give "
+            "the answers as text, or use the model that the file was made for."
+        ) from error
 
 
 def _with_repeats_noted(examples: list[Example], notify: Callable[[str], None]) -> list[Example]:

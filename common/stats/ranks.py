@@ -4,15 +4,16 @@ import numpy as np
 
 from .arithmetic import Array
 
-_ROUNDING = 1e-6  # of the largest value
+_DIGITS = 6
 
 
 def spearman(one: Array, other: Array) -> Array:
     from scipy.stats import rankdata
 
     def centred_ranks(values: Array) -> Array:
-        """Values that are 0 but for rounding tie, or the processor would decide their order."""
-        ranks = rankdata(values * (abs(values) > _ROUNDING * abs(values).max(-1, keepdims=True)), axis=-1)
+        """Values that differ only by rounding tie, or the processor would decide their order."""
+        largest = np.maximum(abs(values).max(-1, keepdims=True), 1e-30)
+        ranks = rankdata((values / largest).round(_DIGITS), axis=-1)
         return np.asarray(ranks - ranks.mean(-1, keepdims=True))
 
     x, y = centred_ranks(one), centred_ranks(other)

@@ -1,7 +1,7 @@
 """Invariance to the other heads
 
-Every head outside the circuit takes its output from a random prompt of the same template. The value is the score that
-is kept, between resampling every head (0) and none (1).
+Every head outside the circuit takes its output from a random prompt of the same template or, where the pairs all point
+one way, from that prompt's twin. The value is the score that is kept, between resampling every head (0) and none (1).
 
 Establishes: that the circuit goes on working while its background changes.
 
@@ -17,8 +17,11 @@ from circuit_assay import Experiment, Measurement, Null, above, main, metric
 def measure(experiment: Experiment) -> Measurement:
     donor = experiment.random_donor()
     kept = experiment.faithfulness(experiment.alone(experiment.sites(), donor), donor)
+    source = "other prompts' twins" if experiment.resamples_twins else "other prompts"
     return Measurement(
-        kept, reading=lambda: f"With all other {experiment.level.name} resampled, {kept:z.0%} of the effect is kept."
+        kept,
+        {"resampled_from": source},
+        lambda: f"With all other {experiment.level.name} resampled from {source}, {kept:z.0%} of the effect is kept.",
     )
 
 

@@ -90,14 +90,16 @@ class Methods:
         templates = f" of {first.n_templates} templates" if (first.n_templates or 0) > 1 else ""
         form = ", in the model's chat template" if config.get("chat") else ""
         start = "with" if config.get("bos") else "without"
-        yield f"We used {first.n_prompts} prompts{templates} from {source}{form}, {start} an added start token. "
+        prompts = f"{first.n_prompts} {'distinct ' * is_of_rows}prompts"
+        yield f"We used {prompts}{templates} from {source}{form}, {start} an added start token. "
         if "prompts_left_out" in first.warning_codes:
             yield "Prompts that had served to find the claim were left out. "
         if config.get("twins") == "noise":
             yield f"Each had a twin with Gaussian noise of {config['noise']:g} standard deviations on some embeddings"
             yield from (references.NOISE, ". ")
         elif config.get("twins") == "shuffle":
-            yield "Each had another of the prompts as its twin. "
+            other = f", one with another value of {config['variable']}," if config.get("variable") else ""
+            yield f"Each had another of the prompts{other} as its twin. "
         elif self._has_twins:
             yield "Each had a corrupted twin. "
         if self._score:
@@ -115,7 +117,8 @@ class Methods:
             yield from (references.MEDIATION, ". ")
         if "enough" in rows:
             alike = " of the same template" if rows["enough"].n_templates else ""
-            yield f"To test whether it is enough, we resampled {others} from other prompts{alike}"
+            source = rows["enough"].quantities.get("resampled_from", "other prompts")
+            yield f"To test whether it is enough, we resampled {others} from {source}{alike}"
             yield from (references.RESAMPLING, ". ")
         if "faithfulness" in self._found:
             yield f"Faithfulness is the share of the effect that is kept when those activations are replaced by {twin}"
@@ -137,6 +140,7 @@ class Methods:
             yield ", we confined the patch to the principal components with 95% of the twins' differences. "
         if steers := rows.get("steers"):
             yield f"We steered by adding {steers.quantities['strength']:g} times the vector"
+            yield f" ({steers.quantities['sign']})" if "sign" in steers.quantities else ""
             yield references.STEERING
             yield f", at a KL divergence of {steers.quantities['damage']:.2g} nats for each token of unrelated text. "
 
