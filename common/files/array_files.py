@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 import numpy as np
 
 from ..errors import InputError
-from .arrays import Arrays, as_arrays
+from .arrays import Arrays, as_arrays, check_size
 from .documents import MAX_JSON_BYTES, parse_json
-from .text import MEGABYTE, read_text
-
-MAX_BYTES = 1024 * MEGABYTE
+from .text import read_text
 
 
 def read_arrays(path: Path) -> Arrays:
@@ -19,15 +18,16 @@ def read_arrays(path: Path) -> Arrays:
         raise InputError(f"{path} is no file of vectors. Give one that ends in {', '.join(_READERS)}.")
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES // MEGABYTE} MB. Save the vectors by themselves.")
+    check_size(path.stat().st_size, path)
     try:
-        content = reader(path)
+        if is_zipfile(path):  # as .npz and torch's files are
+            with ZipFile(path) as archive:
+                check_size(sum(member.file_size for member in archive.infolist()), path)
+        return as_arrays(reader(path), str(path))
     except InputError:
         raise
     except Exception as error:  # the libraries have no common class for a faulty file
         raise InputError(f"{path} cannot be read: {str(error).partition(chr(10))[0][:200]}") from error
-    return as_arrays(content, str(path))
 
 
 def _torch(path: Path) -> Any:
@@ -52,7 +52,9 @@ def _safetensors(path: Path) -> Any:
 def _gguf(path: Path) -> Any:
     import gguf
 
-    return {tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in gguf.GGUFReader(path).tensors}
+    tensors = gguf.GGUFReader(path).tensors
+    check_size(8 * sum(tensor.n_elements for tensor in tensors), path)
+    return {tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in tensors}
 
 
 _READERS: dict[str, Callable[[Path], Any]] = {
@@ -61,6 +63,6 @@ _READERS: dict[str, Callable[[Path], Any]] = {
     ".npz": lambda path: dict(np.load(path, allow_pickle=False)),
     ".json": lambda path: parse_json(read_text(path, MAX_JSON_BYTES), str(path)),
     ".gguf": _gguf,
-    **dict.fromkeys((".pt", ".pth"), _torch),
+    **dict.fromkeys((".pt", ".pth", ".bin"), _torch),
 }
 ARRAY_SUFFIXES = tuple(_READERS)

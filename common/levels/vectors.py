@@ -1,4 +1,9 @@
-"""Turns the numbers that a claim names into a direction at each of its layers, and refuses what is ambiguous."""
+"""Turns the numbers that a claim names into a direction at each of its layers, and refuses what is ambiguous.
+
+1. The key picks an array, or a part of one. Without a key, there must be one array, or one for each of some layers.
+2. An array that is named for a layer is used in that layer alone, unless the key names it.
+3. A matrix with a row for each layer gives each layer its row. Any other matrix is a span.
+"""
 
 import re
 from collections.abc import Mapping
@@ -10,93 +15,100 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..files.array_files import read_arrays
 from ..files.arrays import Arrays, as_arrays
-from ..files.tables import listed
 from ..units.directions import Direction, VectorSource
 
 Rows = NDArray[np.float64]
 
-_INDEPENDENT = 1e-6  # the least singular value of rows of length 1
-_KEY = "--vector-key, or `key:` in a circuit file"
+_ROUNDING = 1e-6  # as a share of the largest number, or as a singular value of rows of length 1
+_NUMBER = r"((?<![a-z])-\d+|\d+)"  # the sign in layer-6 may be a hyphen, so that name is no layer's
+_LAYER = re.compile(rf"(?i)(?:l|(?:direction|vector)s?\.)?{_NUMBER}|(?:\D*[._ ])?(?:layer|block)s?[._ ]?{_NUMBER}\D*")
+_INDEX = r" *(?:-?\d{1,9}|(?:-?\d{1,9})?:(?:-?\d{1,9})?) *"
+_PART = re.compile(rf"(?:(.+)\[)?({_INDEX}(?:,{_INDEX})*)(?(1)\])")
 
 
 def directions_of(source: VectorSource, widths: Mapping[int, int], n_layers: int) -> list[Direction]:
     """`widths` has the width of the site in each layer that it names."""
-    where = source.file or f"The direction {source.name}"
+    where, site, found = source.file or f"The direction {source.name}", source.site, []
     arrays = read_arrays(Path(source.file)) if source.file else as_arrays(source.values, where)
-    by_layer = _by_layer(_picked(arrays, source.key, where), source, list(widths), n_layers, where)
-    return [
-        Direction.of(
-            source.site.point(layer),
-            source.name if source.site.layer is not None else f"{source.name}@{layer}",
-            _checked(array, widths[layer], where, f"blocks.{layer}.{source.site.hook}"),
-            source,
-        )
-        for layer, array in by_layer.items()
-    ]
-
-
-def _picked(arrays: Arrays, key: str | None, where: str) -> Arrays:
-    """A key is the name of an array, or indices into the only one, as in -1,6 or 1:."""
-    if key is None:
-        return arrays
-    if key in arrays:
-        return {"": arrays[key]}
-    if len(numbered := [name for name in arrays if str(_layer_in(name)) == key]) == 1:
-        return {"": arrays[numbered[0]]}
-    parts = [re.fullmatch(r"(-?\d{1,9})|(-?\d{1,9})?:(-?\d{1,9})?", part.strip()) for part in key.split(",")]
-    if len(arrays) > 1 or None in parts:
-        raise InputError(f"{where} has nothing under the key '{key}'. Its names are: {listed(arrays)}.")
-    (array,) = arrays.values()
-    index = (int(m[1]) if m[1] else slice(*(int(end) if end else None for end in m.group(2, 3))) for m in parts if m)
     try:
-        return {"": np.atleast_1d(array[tuple(index)])}
+        names, indices = _picked(arrays, source, list(widths), n_layers)
+        for layer, name in names.items():
+            rows, part = _rows(arrays[name], indices, widths[layer]), f"{name}[{indices}]" if indices else name
+            is_span = indices == ":" or len(rows) == 1 or _layer_in(name, site.hook) is not None
+            is_cut = site.layer is None and arrays[name].size == n_layers * widths[layer]
+            if (is_cut or len(rows) in (n_layers, n_layers + 1)) and not is_span:
+                if site.layer is not None or len(rows) != n_layers:
+                    raise ValueError(
+                        f"gives {len(rows)} vectors in a model of {n_layers} layers, and may hold a vector for each. "
+                        f"The key {f'{name}[:]' if name else ':'} means the span of a whole matrix"
+                    )
+                rows, part = rows[[layer]], f"{part} vector {layer}".lstrip()
+            _check(rows, [one for one in arrays.values() if one.shape == arrays[name].shape], layer)
+            called = source.name if site.layer is not None else f"{source.name}@{layer}"
+            found.append(Direction.of(site.point(layer), called, rows, source, array=part))
+    except ValueError as fault:
+        held = [f"{name or 'one array'} {array.shape}" for name, array in arrays.items()]
+        raise InputError(
+            f"{where}, read for {site}, {fault}. It holds: {', '.join(held[:40])}{', …' * (len(held) > 40)}. Pick with "
+            "--vector-key, or `key:` in a circuit file: a NAME, indices such as 6 or -1,6 or 1:, or NAME[6]."
+        ) from fault
+    return found
+
+
+def _picked(arrays: Arrays, source: VectorSource, layers: list[int], n_layers: int) -> tuple[dict[int, str], str]:
+    """Return the name of each layer's array, and the indices into it."""
+    key, hook, indices = source.key, source.site.hook, ""
+    names = [name for name in arrays if key is None or name.startswith(f"{key}.")]
+    if key is not None:
+        named = [key] if key in arrays else [name for name in arrays if str(_layer_in(name, hook)) == key]
+        if len(named) == 1:
+            return dict.fromkeys(layers, named[0]), ""
+        if (part := _PART.fullmatch(key)) and part[1] in arrays:
+            return dict.fromkeys(layers, part[1]), part[2].strip()
+        if part and not part[1] and len(arrays) == 1:
+            names, indices = list(arrays), part[2].strip()
+        if not names:
+            raise ValueError(f"has nothing under the key '{key}'")
+    numbers = {name: _layer_in(name.removeprefix(f"{key}."), hook) for name in names}
+    by_layer = {number + n_layers * (number < 0): name for name, number in numbers.items() if number is not None}
+    if len(by_layer) < len(names) > 1:
+        raise ValueError("has several arrays, which are not each named for a layer of their own")
+    if not by_layer:
+        return dict.fromkeys(layers, names[0]), indices
+    own = {layer: by_layer[layer] for layer in layers if layer in by_layer}
+    if not own or (source.site.layer is None and len(own) < len(by_layer)):
+        raise ValueError(f"has arrays that are named for other layers, in a model of {n_layers}. Check the site")
+    return own, indices
+
+
+def _layer_in(name: str, hook: str) -> int | None:
+    """A name that ends in a site says which layer it is for only at that site."""
+    found = _LAYER.fullmatch(name) if "hook_" not in name or name.endswith(hook) else None
+    return int("".join(found.groups(""))) if found else None
+
+
+def _rows(array: Rows, indices: str, width: int) -> Rows:
+    ends = ([int(end) if end.strip() else None for end in part.split(":")] for part in indices.split(",") if part)
+    try:
+        rows = np.atleast_2d(array[tuple(slice(*own) if own[1:] else own[0] for own in ends)].squeeze())
     except IndexError as error:
-        raise InputError(f"{where} has the shape {array.shape}, so the key '{key}' is outside it.") from error
+        raise ValueError(f"has the shape {array.shape}, so the key {indices} is outside it") from error
+    if rows.ndim > 2 or not rows.size:
+        raise ValueError(f"gives the shape {rows.shape}, which is no vector or matrix")
+    if width not in rows.shape:
+        raise ValueError(f"has vectors of {rows.shape[1]:,} numbers, and the model has {width:,} there. Check --model")
+    return rows if rows.shape[1] == width else rows.T
 
 
-def _layer_in(name: str) -> int | None:
-    numbers = re.findall(r"\d+", name)
-    return int(numbers[0]) if len(numbers) == 1 else None
-
-
-def _by_layer(arrays: Arrays, source: VectorSource, layers: list[int], n_layers: int, where: str) -> dict[int, Rows]:
-    numbered = {_layer_in(name): array for name, array in arrays.items()}
-    if None not in numbered and len(numbered) == len(arrays) and (len(arrays) > 1 or source.site.layer is None):
-        own = {layer: numbered[layer] for layer in layers if layer in numbered}
-        if not own or (source.site.layer is None and len(own) < len(numbered)):
-            raise InputError(
-                f"{where} has vectors named {listed(arrays)}, and {source.site} is in layers {layers[0]} to "
-                f"{layers[-1]}. Check the site, or pick one with {_KEY}."
-            )
-        return own
-    if len(arrays) > 1:
-        raise InputError(f"{where} holds several arrays: {listed(arrays)}. Pick one with {_KEY}.")
-    (array,) = arrays.values()
-    array = array.reshape([size for size in array.shape[:-1] if size > 1] + [array.shape[-1]])
-    if array.ndim > 1 and len(array) == n_layers > 1 and source.site.layer is None:
-        return dict(enumerate(array))
-    if array.ndim > 1 and len(array) in (n_layers, n_layers + 1) and source.key is None:
-        raise InputError(
-            f"{where} has {len(array)} rows for a model of {n_layers} layers, so it may hold a vector for each. With "
-            f"{_KEY}, give a row's number, or 1: or :-1 to leave one out, or : for the span of them all."
-        )
-    return dict.fromkeys(layers, array)
-
-
-def _checked(array: Rows, width: int, where: str, site: str) -> Rows:
-    rows = np.atleast_2d(array)
-    if rows.ndim > 2:
-        raise InputError(f"{where} has the shape {array.shape}. Pick a vector or a matrix with {_KEY}, as in -1,6.")
-    rows = rows.T if rows.shape[1] != width and len(rows) == width else rows  # its columns are the vectors
-    if rows.shape[1] != width:
-        raise InputError(
-            f"{where} has vectors of {rows.shape[1]:,} numbers, and the model has {width:,} at {site}. Check the site "
-            "and --model."
-        )
+def _check(rows: Rows, peers: list[Rows], layer: int) -> None:
+    """What is left of a difference of equal means is no direction. Its file's other vectors show how small it is."""
     if not np.isfinite(rows).all():
-        raise InputError(f"{where} holds NaN or infinity for {site}. Compute the vector again.")
-    if not (lengths := np.linalg.norm(rows, axis=1, keepdims=True)).all():
-        raise InputError(f"{where} has a vector of zeros for {site}, which is no direction. Leave it out.")
-    if len(rows) > width or np.linalg.svd(rows / lengths, compute_uv=False)[-1] < _INDEPENDENT:
-        raise InputError(f"The rows of {where} for {site} depend on each other. Leave the surplus ones out.")
-    return rows
+        raise ValueError(f"holds NaN or infinity for layer {layer}. Compute the vector again")
+    if abs(rows).max(1).min() <= _ROUNDING * max(abs(one).max(where=np.isfinite(one), initial=0) for one in peers):
+        raise ValueError(
+            f"has a vector of zeros or of rounding error for layer {layer}. Leave it out. To leave a layer out, save "
+            "each of the others under its number"
+        )
+    units = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    if len(rows) > rows.shape[1] or np.linalg.svd(units, compute_uv=False)[-1] < _ROUNDING:
+        raise ValueError(f"has rows for layer {layer} that depend on each other. Leave the surplus ones out")

@@ -47,6 +47,9 @@ class SiteName:
         signal, later = _SITES[self.hook]
         return signal.at(layer + later)
 
+    def layer_of(self, point: HookPoint) -> int:
+        return point.layer - _SITES[self.hook][1]
+
     def __str__(self) -> str:
         return f"blocks.{'*' if self.layer is None else self.layer}.{self.hook}"
 
@@ -72,6 +75,7 @@ class Subspace:
     rows: Any = field(default=None, compare=False, repr=False)  # (rank, width), a tensor while it is being trained
     written_to: Any = field(default=None, compare=False, repr=False)  # orthonormal rows that confine a patch's change
     source: VectorSource | None = field(default=None, compare=False)
+    array: str = field(default="", compare=False, repr=False)  # the part of the source that the rows are
 
 
 class Direction(Latent):
@@ -88,9 +92,10 @@ class Direction(Latent):
         rows: NDArray[np.floating],
         source: VectorSource | None = None,
         written_to: NDArray[np.floating] | None = None,
+        array: str = "",
     ) -> Self:
         content = b"".join(np.asarray(part, np.float32).tobytes() for part in (rows, written_to) if part is not None)
-        return cls(Subspace(point, name, hashlib.sha256(content).hexdigest()[:16], rows, written_to, source), 0)
+        return cls(Subspace(point, name, hashlib.sha256(content).hexdigest()[:16], rows, written_to, source, array), 0)
 
     @classmethod
     def unread(cls, source: VectorSource) -> Self:
