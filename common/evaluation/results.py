@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from ..caveat import Caveat
 from ..files.text import printable
+from ..units.directions import Direction
 from .migrations import migrated
 
 SCHEMA_VERSION = 1
@@ -66,6 +67,30 @@ class Dictionaries(_Strict):
     by_name: dict[str, DictionaryFit]
 
 
+class DirectionUsed(_Strict):
+    """The numbers that one direction of a claim was made of, and where it lay."""
+
+    file: str | None  # None where the claim holds its own numbers
+    array: str | None  # its name and indices. None where the file holds nothing else
+    rank: int
+    layer: int
+    hook: str
+
+    @classmethod
+    def among(cls, units: Iterable[object]) -> list[Self]:
+        return [
+            cls(
+                file=source.file,
+                array=own.array if source.file and own.array else None,
+                rank=len(own.rows),
+                layer=source.site.layer_of(own.point),
+                hook=source.site.hook,
+            )
+            for own in (unit.subspace for unit in units if isinstance(unit, Direction))
+            if (source := own.source)
+        ]
+
+
 class MetricResult(_Strict):
     """One metric on one task."""
 
@@ -99,6 +124,7 @@ class MetricResult(_Strict):
     units_claimed: tuple[int, int] | None = None  # at that level: how many, of how many
     free: list[str] = []  # outside the claim, and left running
     dictionaries: Dictionaries | None = None
+    directions: list[DirectionUsed] = []
     whole_vector: float | None = None  # for a claim of directions, N of all that lies at their sites
     whole_vector_ci: tuple[float, float] | None = None
     n_templates: int | None = None

@@ -1,6 +1,7 @@
 """Numbers as the terminal and the page show them."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from ..evaluation.results import MetricResult
@@ -52,7 +53,26 @@ def level_of(result: MetricResult) -> str:
     free = f" with {' '.join(result.free)} free" if result.free else ""
     count = f"{result.units_claimed[0]:,} " if result.units_claimed else ""
     units = "direction" if (count, result.level) == ("1 ", "directions") else result.level
-    return f"tested as {count}{units}{free}"
+    return f"tested as {count}{units}{about_directions(result)}{free}"
+
+
+def about_directions(result: MetricResult) -> str:
+    """Name the arrays, ranks and layers of a claim of directions, in brackets that follow their number."""
+    parts = []
+    for file in dict.fromkeys(one.file for one in result.directions):
+        own = [one for one in result.directions if one.file == file]
+        arrays = list(dict.fromkeys(one.array for one in own if one.array))
+        source = [f"{PurePath(file).name}{f': {listed(arrays)}' if arrays else ''}"] if file else []
+        ranks, layers = _numbers("rank", {one.rank for one in own}), _numbers("layer", {one.layer for one in own})
+        parts.append(", ".join([*source, ranks, layers]))
+    return f" ({'; '.join(parts)})" if parts else ""
+
+
+def _numbers(noun: str, numbers: set[int]) -> str:
+    low, *others = ordered = sorted(numbers)
+    if len(others) > 1 and others[-1] == low + len(others):
+        return f"{noun}s {low} to {others[-1]}"
+    return f"{noun}{'s' * bool(others)} {', '.join(map(str, ordered))}"
 
 
 def subject_of(result: MetricResult, config: Mapping[str, Any]) -> str:
