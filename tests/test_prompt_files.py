@@ -229,3 +229,71 @@ def test_a_character_that_cannot_be_seen_is_named(cli, on_chain, saved, characte
     flags = "run", "logit_diff", *on_chain[:-1]
     assert f"line 2: {name}" in cli(*flags, odd, "--heads", "L0H0", "--skip-unequal")[2]
     assert "U+" not in cli(*flags, on_chain[-1], "--heads", "L0H0")[2]
+
+
+def bare(saved, name, text, **flags):
+    return read_pairs(saved(name, text), score=Score.KL, needs_twins=False, **flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "prompts"),
+    [
+        ("p.jsonl", "[5, 6, 7]\n[8, 9]\n[4]\n", [(5, 6, 7), (8, 9), (4,)]),
+        ("p.jsonl", "[5, 6, 7]\n", [(5, 6, 7)]),
+        ("p.json", '["5", "6"]', ["5", "6"]),
+        ("p.jsonl", '"Hi, Al"\n" and Bo"\n', ["Hi, Al", " and Bo"]),
+        ("p.tsv", "prompt\nHi, Al\nBo; Cy | Di", ["Hi, Al", "Bo; Cy | Di"]),
+        ("p.txt", "Question, answer, prompt\nHi, Al\nBo", ["Question, answer, prompt", "Hi, Al", "Bo"]),
+        ("p.csv", "```csv\nprompt\nAl\nBo\n```\n", ["Al", "Bo"]),
+        ("p.txt", "Al\nText, label\nBo\nCy", ["Al", "Text, label", "Bo", "Cy"]),
+        ("p.txt", "Question, answer, prompt\nWho, Al, It is\nWhere, Rome, It is in", ["It is", "It is in"]),
+        ("p.txt", "prompt, answer, note\nIt is, Al\nIt is in, Rome", ["It is", "It is in"]),
+    ],
+    ids=count(),
+)
+def test_bare_prompts_are_read_as_they_were_meant(saved, name, text, prompts):
+    assert [pair.clean for pair in bare(saved, name, text)] == prompts
+
+
+def test_a_line_of_two_texts_is_not_two_prompts(saved):
+    with pytest.raises(InputError, match=r"line 1.*must each be one text"):
+        bare(saved, "p.jsonl", '["Al met", "Bo met"]\n["Cy met", "Di met"]')
+
+
+def test_a_subject_that_is_a_topic_changes_nothing(saved):
+    rows = "What is a bone?,anatomy", "Is x = {} a set?,code", "What is art?,art", "Who was Al? ,history", "Why?,logic"
+    pairs = bare(saved, "p.csv", "\n".join(["prompt,subject", *rows]))
+    assert [pair.clean for pair in pairs] == [row.partition(",")[0].strip() for row in rows]
+    assert not any(pair.positions or pair.template for pair in pairs)
+    with pytest.raises(InputError, match=r"line 4.*'Oslo' is not in the prompt"):
+        bare(saved, "p.csv", "prompt,subject\nRome is in,Rome\nBern is in,Bern\nOlso is in,Oslo")
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "message"),
+    [
+        ("true_target", ("Italy", "Norway"), "line 3: target and true_target differ"),
+        ("target_true", ("Italy", "Norway"), "line 3: target and target_true differ"),
+        ("label", ("1", "0"), "line 3: label marks this fact as false, and target"),
+        ("is_true", ("TRUE", "FALSE"), "line 3: is_true marks"),
+    ],
+)
+def test_a_false_target_is_no_right_answer(saved, column, cells, message):
+    text = f"relation,subject,target,{column}\n{{}} is in,Rome,Italy,{cells[0]}\n{{}} is in,Oslo,Spain,{cells[1]}"
+    with pytest.raises(InputError, match=message):
+        bare(saved, "p.csv", text)
+    assert bare(saved, "p.csv", text, columns=[f"answer={column}"])[1].answers == (cells[1],)
+
+
+@pytest.mark.parametrize(
+    ("fact", "prompt"),
+    [
+        ({"template": " and in {}, he spoke", "subject": "Rome"}, " and in Rome, he spoke"),
+        ({"prompt": " and in Rome, he spoke", "subject": "Rome"}, " and in Rome, he spoke"),
+        ({"template": "{} is in", "subject": " Rome"}, " Rome is in"),
+        ({"template": "\ufeffIn {} ", "subject": "Rome"}, "In Rome "),
+    ],
+)
+def test_a_fact_in_json_is_read_as_typed(saved, fact, prompt):
+    (pair,) = bare(saved, "p.json", json.dumps([fact]))
+    assert (pair.clean, pair.positions) == (prompt, {"subject": (prompt.index("Rome") + 3, 4)})

@@ -1,6 +1,7 @@
 """Tables as people save them: any usual separator, any header case, a title, empty rows."""
 
 import io
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -103,14 +104,19 @@ def named_cells(item: Mapping[str, Any], where: str, columns: Columns) -> dict[s
 
 
 def _json_rows(path: Path, columns: Columns) -> Iterator[Row]:
-    for line, value in json_values(read_text(path, MAX_JSON_BYTES), str(path)):
+    text = read_text(path, MAX_JSON_BYTES)
+    values = list(islice(json_values(text, str(path)), MAX_ROWS + 1))
+    # In JSON Lines each value is a row, and so is a list of token ids that stands alone.
+    are_rows = len(values) > 1 or re.match(r"\s*\[\s*-?\d", text)
+    for line, value in values:
         shared: dict[str, Any] = {}
+        holds_rows = isinstance(value, list) and (not are_rows or any(isinstance(item, dict) for item in value))
         if isinstance(value, dict) and isinstance(value.get("prompts"), list):  # auto-circuit's form
             value, shared = value["prompts"], {key: value[key] for key in ("word_idxs", "seq_labels") if key in value}
-        items = enumerate(value, 1) if isinstance(value, list) else [(0, value)]
-        for number, item in items:
+            holds_rows = True
+        for number, item in enumerate(value, 1) if holds_rows else [(0, value)]:
             where = f"{path}, item {number}" if number else f"{path}, line {line}"
-            if number and isinstance(item, str | list) and len(columns.required) == 1:
+            if isinstance(item, str | list) and len(columns.required) == 1:
                 item = {columns.required[0]: item}
             if not isinstance(item, dict):
                 raise InputError(f"{where} must be an object with named fields.")
@@ -119,19 +125,31 @@ def _json_rows(path: Path, columns: Columns) -> Iterator[Row]:
 
 def _delimited_rows(path: Path, columns: Columns, encoding: str | None) -> Iterator[Row]:
     remedy = "Save it as UTF-8, or name its encoding, as in --encoding windows-1252."
-    lines = io.StringIO(read_text(path, MAX_JSON_BYTES, encoding, remedy), newline=None).readlines()
+    text = read_text(path, MAX_JSON_BYTES, encoding, remedy)
+    if fenced := re.fullmatch(r"```\w*(\r?\n.*\n)```\s*", text, re.DOTALL):  # as it is copied from Markdown
+        text = fenced[1]
+    lines = io.StringIO(text, newline=None).readlines()
     readings = {
         (number, separator): header_cells(line, separator)
         for number, line in enumerate(lines[:_HEADER_WITHIN])
-        for separator in SEPARATORS
+        for separator in "\t" * (path.suffix.lower() == ".tsv") + SEPARATORS  # the first wins a tie
     }
     (number, separator), header = max(readings.items(), key=lambda item: columns.n_read(item[1]), default=((0, ""), []))
     is_list = path.suffix.lower() == ".txt" and len(columns.required) == 1 and not columns.renamed
-    if is_list and columns.n_read(header) < 2 and not all("\t" in line for line in lines if line.strip()):
+    has_header = columns.n_read(header) > 1 and not _is_prose(lines[number:], separator, columns)
+    if is_list and not has_header and not all("\t" in line for line in lines if line.strip()):
         return _lines(lines, path, columns)
     if columns.missing(header):
         raise columns.refusal(path, _likeliest(readings.values(), columns))
     return _named(header, f"{path}, line {number + 1}", records(lines, number, separator, str(path)), columns)
+
+
+def _is_prose(lines: Sequence[str], separator: str, columns: Columns) -> bool:
+    """A line such as "Question, answer, prompt" is no header if most lines below it lack the columns that it names."""
+    header, *below = (header_cells(line, separator) for line in lines if line.strip())
+    last = max(number for number, name in enumerate(columns.of(header)) if columns.is_read(name))
+    is_spaced = any(separator + space in lines[0] for space in " \u00a0")
+    return is_spaced and 2 * sum(len(cells) <= last for cells in below) > len(below)
 
 
 def _lines(lines: Sequence[str], path: Path, columns: Columns) -> Iterator[Row]:

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 
 from ..errors import InputError, unknown
 from ..files.tables import Columns, column_name, listed
+from .facts import OF_FACTS
 
 AS_IDS = {"answer": "correct_idx", "wrong_answer": "incorrect_idx"}  # the columns for answers that are token ids
 _NAMES = ("clean", "corrupt", *AS_IDS, *AS_IDS.values(), "label", "template", "joined", "subject", "corrupt_subject")
-_OF_FACTS = ("requested_rewrite", "relation", "target", "target_true", "attribute", "target_new", "target_false")
 _FAMILIES = ("position:", "corrupt_position:", "variable:")
 _NESTED = ("positions", "corrupt_positions", "variables", "word_idxs", "seq_labels")
 _SYNONYMS = {
@@ -50,7 +50,7 @@ def columns_of(entries: Iterable[str], every: bool) -> Columns:
 
 def is_read(name: str) -> bool:
     """Say whether a column of this name plays a part in a pair."""
-    return name in (*_NAMES, *_NESTED, *_OF_FACTS) or name.startswith(_FAMILIES)
+    return name in (*_NAMES, *_NESTED, *OF_FACTS) or name.startswith(_FAMILIES)
 
 
 def proposal(found: Collection[str]) -> str:

@@ -12,7 +12,7 @@ from ..files.tables import Columns, Row, is_json, listed, read_rows
 from ..units.sites import label_name
 from .cells import alternatives, texts, without_stray_spaces
 from .columns import AS_IDS, columns_of, proposal
-from .facts import SUBJECT, as_prompt, is_fact
+from .facts import SUBJECT, as_prompt, has_topics, is_fact
 from .ids import ids_in, with_id_answers
 from .labels import place_of
 from .messages import conversations_in, text_of
@@ -56,7 +56,8 @@ def pairs_of(
     needs_twins: bool,
     is_table: bool = False,
 ) -> list[Pair]:
-    facts = {where: as_prompt(row, where) for where, row in rows if is_fact(row)}
+    may_be_facts = () if has_topics([row for _, row in rows]) else rows
+    facts = {where: as_prompt(row, where, is_table) for where, row in may_be_facts if is_fact(row)}
     rows = [(where, facts[where][0] if where in facts else row) for where, row in rows]
     found = dict.fromkeys(name for _, row in rows for name in row)
     if "corrupt" not in found and needs_twins:
@@ -110,15 +111,8 @@ def _prompts(row: dict[str, Any], names: Sequence[str], where: str, is_table: bo
     if len(prompts) > 2:
         raise InputError(f"{where}: clean and corrupt must each be one text, or a list of token ids.")
     clean, twin = prompts
-    # A fact's subject has been placed already, and a text with no twin has nothing to say if a space is meant.
-    if (
-        is_table
-        and isinstance(clean, str)
-        and isinstance(twin, str)
-        and not is_fact(row)
-        and "corrupt_subject" not in row
-    ):
-        if names[0] == names[1]:
+    if is_table and isinstance(clean, str) and isinstance(twin, str):
+        if names[0] == names[1]:  # a text with no twin has nothing to say if a space is meant
             return [without_stray_spaces(clean, "")] * 2
         return [without_stray_spaces(clean, twin), without_stray_spaces(twin, clean)]
     return prompts

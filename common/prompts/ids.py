@@ -13,8 +13,8 @@ HOW_TO_READ_TEXT = "For text, save its tokenizer into its folder, or pass it fro
 
 
 def ids_in(cell: Any) -> Tokens | None:
-    """Return the ids of a list of several numbers, and None for any other cell."""
-    if not isinstance(cell, list) or len(cell) < 2:
+    """Return the ids of a list of numbers, and None for any other cell."""
+    if not isinstance(cell, list) or not cell:
         return None
     numbers = [whole_number(item) if isinstance(item, str) else None for item in cell]
     return None if None in numbers else tuple(number for number in numbers if number is not None)
