@@ -13,7 +13,7 @@ from ..errors import InputError
 from .digests import sha256
 
 MEGABYTE = 2**20
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class NotWritten(InputError):
@@ -21,7 +21,7 @@ class NotWritten(InputError):
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out: a terminal would obey them, and XML forbids them."""
+    """With control characters spelt out: a terminal would obey them, XML forbids some, and others reverse the text."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 

@@ -1,6 +1,7 @@
 """The review in Markdown and in LaTeX. All text from a result is escaped, since it may hold a user's names."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from .methods import Methods, Part
 from .references import Reference, software
 
 _BIBLIOGRAPHY = "circuit-assay-review"
+# pylatexenc has names for other characters too, such as Cyrillic ones, but they need packages that may be missing.
+_NOT_IN_LATEX = re.compile(
+    "[^ -\u0148\u014a-\u017f\u0391-\u03c9\u2010-\u2026\u20ac\u2190-\u2199\u2200-\u221e\u2248\u2260-\u2265]"
+)
 
 
 class _Section(NamedTuple):
@@ -76,11 +81,17 @@ def _bibtex(sections: Sequence[_Section]) -> str:
 
 def _markdown(text: str) -> str:
     """A bracket stays, since some readers take a backslash before it for mathematics. A link is broken at its "("."""
-    return re.sub(r"[\\`*_<|&~$#@^{]|(?<=\])\(|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+    return re.sub(r"[\\`*_<|&~$#@^{]|(?<=\])\(|:(?=//)|(?<=www)\.", r"\\\g<0>", _in_one_line(text))
 
 
 def _latex(text: str) -> str:
-    """A character that LaTeX has no name for is shown by its code point."""
+    """A character that plain LaTeX has no name for is shown by its code point."""
+    text = _NOT_IN_LATEX.sub(lambda found: f"<U+{ord(found[0]):04X}>", unicodedata.normalize("NFC", _in_one_line(text)))
     escaped: str = unicode_to_latex(text, unknown_char_policy="unihex", unknown_char_warning=False)
     escaped = re.sub(r"(?<![^\s\[(])-(?=\d)", "$-$", escaped)
     return re.sub(r"(?<=[-`',!?])(?=[-`',])", "{}", escaped)  # or TeX would join these into other signs
+
+
+def _in_one_line(text: str) -> str:
+    """A line break would end a table's row or a caption, and what follows it could be read as markup."""
+    return text.replace("\n", r"\n").replace("\t", r"\t")
