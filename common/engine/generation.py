@@ -6,12 +6,12 @@ own, where the editor treats them as it does an answer's tokens: the label `end`
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -39,6 +39,7 @@ from .packing import Indices
 from .records import DonorValues, Record
 
 _MOST_NEW_TOKENS = 4096
+_BYTES_PER_LOGIT = 32  # Sampling holds it, its noise and their sum in float64.
 _CACHE_SHARE = 0.5  # Keys and values take about this share of a record's memory.
 
 # It takes the batch's token ids and the last place of each unfinished row, and returns the output at those places.
@@ -78,6 +79,7 @@ def generate(engine: Engine, run: Intervention, rows: Rows, decoding: Decoding) 
     if run.has_edges:
         raise NotApplicable("Edges cannot be patched while text is generated. Test their nodes, with --level nodes.")
     model.require_unchanged()
+    engine, run = _for_generation(engine), _on_generation_prompts(engine, run)
     known = _known(engine, run, decoding)
     if new := tuple(row for row in dict.fromkeys(rows) if row not in known):
         examples = _with_room(engine, run.base, decoding.max_new_tokens)
@@ -86,6 +88,33 @@ def generate(engine: Engine, run: Intervention, rows: Rows, decoding: Decoding) 
         for chunk, responses in engine.by_chunk(new, work, math.ceil(growth * _CACHE_SHARE)):
             known.update(zip(chunk, responses, strict=True))
     return [known[row] for row in rows]
+
+
+@remembered
+def _for_generation(engine: Engine) -> Engine:
+    """A chat template may ask for a response at another place than where it puts an answer."""
+    moved = engine.prompts.encoder.for_generation
+    examples = [replace(example, clean=moved(example.clean), twin=moved(example.twin)) for example in engine.examples]
+    return engine if examples == list(engine.examples) else engine.on(replace(engine.prompts, examples=examples))
+
+
+@remembered
+def _moved(engine: Engine, donor: Donor) -> Donor:
+    moved = engine.prompts.encoder.for_generation
+    if isinstance(donor, Source):
+        return Source(tuple(map(moved, donor.texts)), donor.towards and tuple(map(moved, donor.towards)), donor.blend)
+    if isinstance(donor, Scaled):
+        return replace(donor, source=cast(Source, _moved(engine, donor.source)))
+    if isinstance(donor, Swap | Computed):
+        raise NotApplicable("This patch is made for the place of an answer, and responses start at another.")
+    return donor
+
+
+def _on_generation_prompts(engine: Engine, run: Intervention) -> Intervention:
+    if _for_generation(engine) is engine:
+        return run
+    patches = frozenset((_moved(engine, donor), sites) for donor, sites in run.patches)
+    return replace(run, base=cast(Source, _moved(engine, run.base)), patches=patches)
 
 
 @remembered
@@ -121,12 +150,15 @@ def _of_batch(
     generators = [np.random.default_rng([decoding.seed, seeds[index]]) for index in batch.indices]
     rows, positions = np.arange(len(batch.ends)), batch.ends
     written: list[list[int]] = [[] for _ in rows]
+    at_once = max(1, engine.records.budget // (_BYTES_PER_LOGIT * model.vocabulary))
     while len(rows):
-        logits = model.logits_from(predict(ids, rows * batch.width + positions))
-        chosen = _chosen(logits, decoding.temperature, [generators[row] for row in rows])
+        outputs = predict(ids, rows * batch.width + positions).split(at_once)
+        unfinished = (generators[row] for row in rows)
+        chosen = np.concatenate([_chosen(model.logits_from(one), decoding.temperature, unfinished) for one in outputs])
         for row, token in zip(rows, chosen.tolist(), strict=True):
             written[row].append(token)
         goes_on = ~np.isin(chosen, model.stop_tokens) & (positions + 1 < batch.lengths[rows])
+        goes_on &= [not _ends_turn(engine, written[row]) for row in rows]
         rows, positions = rows[goes_on], positions[goes_on] + 1
         ids[batch.tensor(rows), batch.tensor(positions)] = batch.tensor(chosen[goes_on])
         done(1 / decoding.max_new_tokens)
@@ -204,15 +236,21 @@ def _seeds(engine: Engine, source: Source) -> list[int]:
 
 
 def _chosen(
-    logits: Float[Tensor, "rows vocabulary"], temperature: float, generators: Sequence[np.random.Generator]
+    logits: Float[Tensor, "rows vocabulary"], temperature: float, generators: Iterator[np.random.Generator]
 ) -> Indices:
     """Sample by adding Gumbel noise, so that two runs with one seed part only where their predictions differ enough."""
     if not logits.amax(-1).isfinite().all():
         raise NonFinite
     if not temperature:
         return logits.argmax(-1).cpu().numpy()
-    noise = np.stack([generator.gumbel(scale=temperature, size=logits.shape[1]) for generator in generators])
+    noise = np.stack([next(generators).gumbel(scale=temperature, size=len(row)) for row in logits])
     return np.asarray((logits.cpu().double().numpy() + noise).argmax(-1))
+
+
+def _ends_turn(engine: Engine, tokens: Sequence[int]) -> bool:
+    """A model's config may lack the token with which its chat template ends a turn."""
+    ending = engine.prompts.encoder.end_of_turn
+    return bool(ending) and ending in engine.prompts.decode(tokens[-len(ending.encode()) :])
 
 
 def _response(engine: Engine, prompt: Tokens, tokens: Tokens) -> Response:
@@ -220,4 +258,5 @@ def _response(engine: Engine, prompt: Tokens, tokens: Tokens) -> Response:
     decode, shown = engine.prompts.decode, tokens[:-1] if tokens[-1] in engine.model.stop_tokens else tokens
     before, whole = decode(prompt), decode(prompt + shown)
     is_cut = engine.model.has_tokenizer and whole.startswith(before)
-    return Response(tokens, whole.removeprefix(before) if is_cut else decode(shown))
+    text, ending = whole.removeprefix(before) if is_cut else decode(shown), engine.prompts.encoder.end_of_turn
+    return Response(tokens, text.partition(ending)[0] if ending else text)

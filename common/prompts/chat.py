@@ -1,19 +1,22 @@
 """Puts a pair into a model's own chat template. Its labels go on pointing at the user's words."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from os.path import commonprefix
 from typing import Any
 
 from ..errors import InputError
 from .labels import token_numbers
-from .pairs import Character, Message, Pair, Place
+from .pairs import Character, Conversation, Message, Pair, Place
 
 _DAY = datetime(2025, 1, 1)  # some templates write today's date, which would change the result every day
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])([^"']*)\1\s*\)""")
 _MARK, _ANSWER = "\U000f0000", "\U000f0001"  # these are of private use, so no template holds them
+_TAG = re.compile(rf"[\s{_MARK}]*(<[^<>\s]+>|\[[^][\s]+\])")
+_HELLO = Message("user", "Hello")
 _SET_BY_US = ("messages", "add_generation_prompt", "continue_final_message")
 
 Spans = list[tuple[int, int]]
@@ -31,7 +34,48 @@ class Chat:
     @property
     def opening(self) -> str:
         """The template's text for the shortest conversation."""
-        return self._checked([Message("user", "Hello")], "--chat")
+        return self._checked([_HELLO], "--chat")
+
+    @cached_property
+    def end_of_turn(self) -> str:
+        """The token, or else the line, that follows an answer. Some templates end a turn only by opening the next."""
+        answered = [_HELLO, Message("assistant", _ANSWER)]
+        _, answer, after = self._applied(answered, "--chat").partition(_ANSWER)
+        if answer and not after.strip():
+            whole = self._applied([*answered, Message("user", _MARK)], "--chat")
+            after = whole.partition(_ANSWER)[2].partition(_MARK)[0]
+        line = after.strip().partition("\n")[0]
+        return str(max(filter(line.startswith, self.tokenizer.get_added_vocab()), key=len, default=line))
+
+    def generation_prompt(self, messages: Conversation) -> str | None:
+        """Return the text after which the model responds, unless the answer has been begun and is to be continued."""
+        *asked, begun = self._completed(messages)
+        return None if begun.content else self._applied(asked, "--chat", add_generation_prompt=True)
+
+    def check_options(self, conversations: Collection[Conversation], generates: bool | None) -> None:
+        """Refuse an option that changes no text. `generates` says if the texts are continued or scored, if known."""
+        uses = (False, True) if generates is None else (generates,)
+        for name in self.options:
+            if not any(self._heeds(name, messages, use) for messages in conversations for use in uses):
+                raise InputError(
+                    f"--chat-option: {name} changes none of the texts that the model reads. Leave it out."
+                    + " Answers are scored where the template puts a finished one." * (generates is False)
+                )
+
+    def _heeds(self, name: str, messages: Conversation, generates: bool) -> bool:
+        *asked, begun = whole = self._completed(messages)
+
+        def texts(options: Mapping[str, Any]) -> tuple[str, str]:
+            chat = replace(self, options=options)
+            prompt = chat._applied(asked, "--chat", add_generation_prompt=True)
+            return prompt if generates and not begun.content else chat._rendered(whole, "--chat"), prompt
+
+        text, prompt = texts(self.options)
+        usual, other = texts({key: value for key, value in self.options.items() if key != name})
+        if other == prompt and isinstance(value := self.options[name], bool):  # it may spell out the default
+            other = texts({**self.options, name: not value})[1]
+        # An option is also heeded if the text is just what it makes the template ask for.
+        return text != usual or (other != prompt and text.removeprefix(prompt).strip() == begun.content.strip())
 
     def wrapped(self, pair: Pair, spans_of: Callable[[str], Spans]) -> Pair:
         """`spans_of` gives the characters of each token of a text."""
@@ -41,7 +85,7 @@ class Chat:
             raise InputError(
                 f"{pair.where} has both clean and messages. Put the prompt into the messages, or drop them."
             )
-        own, other = pair.messages or ([Message("user", text)] for text in (pair.clean, pair.twin))
+        own, other = conversations_of(pair)
         clean, twin = (self._checked(messages, pair.where) for messages in (own, other))
         positions, twin_positions = (
             self._moved(places, messages, text, spans_of, pair.where)
@@ -122,13 +166,22 @@ class Chat:
         return self._rendered(messages, where)
 
     def _rendered(self, messages: Sequence[Message], where: str) -> str:
-        """Render up to where the template puts a finished answer, which is after its thinking and channel headers."""
-        *asked, begun = messages
-        text, answer, _ = self._applied([*asked, Message(begun.role, begun.content + _ANSWER)], where).rpartition(
-            _ANSWER
-        )
-        # A template for one turn only writes no answers, and can only ask for one.
-        return text if answer else self._applied(asked, where, add_generation_prompt=True) + begun.content
+        """Render up to where the template puts a finished answer, which is after its thinking and channel headers.
+
+        Its generation prompt is taken if that goes further, as it does in a template that writes no answers.
+        """
+        *asked, (role, begun) = messages
+
+        def finished(content: str) -> str:
+            return self._applied([*asked, Message(role, content + _ANSWER)], where).rpartition(_ANSWER)[0]
+
+        head, prompt = finished(""), self._applied(asked, where, add_generation_prompt=True)
+        if goes_further := prompt != head and prompt.startswith(head):
+            head = prompt
+        if tag := _TAG.match(begun):  # such as <think>, which takes the place of the template's own
+            own = head.find(tag[1], len(commonprefix([head, self._applied(asked, where)])))  # noqa: RUF071
+            return (head if own < 0 else head[:own]) + begun
+        return head + begun if goes_further or not begun else finished(begun)
 
     def _applied(self, messages: Sequence[Message], where: str, add_generation_prompt: bool = False) -> str:
         turns, template = [message._asdict() for message in messages], self._template
@@ -153,6 +206,10 @@ class Chat:
         if not (is_kept and all(text.startswith(m.content.strip(), at) for m, at in zip(spoken, starts, strict=True))):
             raise InputError(f"{where}: the chat template rewrites the messages, so their labels cannot be placed.")
         return [at - _indent(message.content) for message, at in zip(spoken, starts, strict=True)]
+
+
+def conversations_of(pair: Pair) -> tuple[Conversation, Conversation]:
+    return pair.messages or ((Message("user", str(pair.clean)),), (Message("user", str(pair.twin)),))
 
 
 def _spoken(messages: Sequence[Message]) -> list[Message]:

@@ -15,10 +15,10 @@ from typing import Any
 
 from ..errors import InputError
 from .alignment import as_twin
-from .chat import Chat, Spans
+from .chat import Chat, Spans, conversations_of
 from .ids import HOW_TO_READ_TEXT, as_ids
 from .labels import blocks_of, in_twin, token_numbers
-from .pairs import Character, Example, Pair, Place, Text, Tokens
+from .pairs import Character, Conversation, Example, Pair, Place, Text, Tokens
 from .spacing import ends_in_indent, spaces_between, trailing_spaces
 
 _LAST_WORD = re.compile(r"(?:^| )[^ ]* *\Z")
@@ -51,6 +51,7 @@ class Encoder:
         self._tokenizer, self._chat, self.reads_text = tokenizer, chat, reads_text
         self._context = context
         self._known: dict[str, Tokens] = {}
+        self._conversations: dict[Tokens, Conversation] = {}  # of the texts that were put into the chat template
         self._last_spans: tuple[str | None, Spans] = None, []
         self.vocabulary, self._outputs = vocabulary, outputs or vocabulary
         self.special = frozenset(tokenizer.all_special_ids)
@@ -112,11 +113,35 @@ class Encoder:
 
     def encode(self, pair: Pair) -> Example:
         self._check(pair := pair if self.reads_text else as_ids(pair))
-        if self._chat:
-            pair = self._chat.wrapped(pair, self._spans)
-        elif pair.messages:
+        if pair.messages and not self._chat:
             raise InputError(f"{pair.where} holds messages. Add --chat.")
-        return self._example(pair, self._spaces_in_prompt(pair))
+        wrapped = self._chat.wrapped(pair, self._spans) if self._chat else pair
+        example = self._example(wrapped, self._spaces_in_prompt(wrapped))
+        if self._chat:
+            own, other = conversations_of(pair)
+            self._conversations |= {example.clean.tokens: own, example.twin.tokens: other}
+        return example
+
+    def for_generation(self, text: Text) -> Text:
+        """Return the text as its chat template asks for a response, which may be before the place of an answer."""
+        messages = self._conversations.get(text.tokens)
+        if not (self._chat and messages and (prompt := self._chat.generation_prompt(messages))):
+            return text
+        tokens, labelled = self.tokens(prompt), max(text.positions.values(), default=-1) + 1
+        if tokens[:labelled] != text.tokens[:labelled]:
+            raise InputError("The chat template moves the labelled words when it asks for a response. Drop the labels.")
+        if len(tokens) > self._context:
+            raise InputError(f"A prompt has {len(tokens)} tokens; the model reads {self._context}. Shorten it.")
+        moved = replace(text, tokens=tokens, prompt=None)
+        return as_twin(moved, self.for_generation(text.prompt[0])) if text.prompt else moved
+
+    @property
+    def end_of_turn(self) -> str:
+        return self._chat.end_of_turn if self._chat else ""
+
+    def check_chat_options(self, generates: bool | None) -> None:
+        if self._chat:
+            self._chat.check_options(self._conversations.values(), generates)
 
     def encode_phrase(self, pair: Pair) -> Example:
         """Leave every space in the answer, whose probability is compared with that of another pair's."""
