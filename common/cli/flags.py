@@ -38,7 +38,7 @@ _SHARED = {
     "dictionary": "NAME=FOLDER of a SAELens or sparsify dictionary; or NAME=RELEASE:ID, NAME=OWNER/REPOSITORY:FOLDER.",
     "errors": "ablate makes each dictionary's error term a unit. [default: keep, unless the claim says otherwise]",
     "vector": "A file with a direction or a subspace to test: .safetensors, .npy, .npz, .json, .gguf or .pt.",
-    "vector_key": "Which part of --vector is meant: an array's name, or indices such as 6 or -1,6.",
+    "vector_key": "Which part of --vector is meant: an array's name, indices such as 6 or -1,6, or both, as NAME[6].",
     "site": "Where a direction lies, as in blocks.6.hook_resid_pre, or blocks.*.hook_resid_pre for every layer.",
     "at": "The label of the position at which a direction acts. [default: all positions]",
     "top_edges": "Of a circuit file with scores, take the N strongest edges, or nodes if no edge has a score.",

@@ -18,7 +18,7 @@ from .dictionary_fit import dictionaries_in
 from .metric import Metric
 from .null import compare_with_null, shortfall
 from .quantities import Quantities
-from .results import MetricResult, NullSummary, Placement
+from .results import DirectionUsed, MetricResult, NullSummary, Placement
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Evaluation:
 
 def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
     """A metric that breaks gives an `error` result, so that other metrics are not lost."""
+    experiment.prompts.encoder.check_chat_options(generates=metric.reads_prompts_only)
     circuit, partner = experiment.circuit if metric.circuit == "required" else NO_CIRCUIT, experiment.partner
     blank = MetricResult(
         metric=metric.name,
@@ -46,6 +47,7 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
         blank.circuit, blank.heads_claimed = circuit.name, (len(circuit.heads), len(experiment.graph.heads))
         blank.level, blank.free = experiment.level.name, list(map(str, circuit.free))
         blank.units_claimed = len(experiment.units), experiment.level.size(experiment.graph)
+        blank.directions = DirectionUsed.among(experiment.units)
         blank.positions = "declared" if circuit.labels and not metric.everywhere else metric.undeclared_at
     found = attempted(blank, partial(_measured, metric, experiment), experiment.reporter)
     if (result := found.result).outcome != "error":

@@ -123,6 +123,7 @@ def discovered(
         raise InputError("A circuit is discovered for one task at a time. Name one in --tasks.")
     with Evaluator(settings, inputs, reporter) as evaluator:
         (experiment,) = evaluator.without_circuits.values()
+        experiment.prompts.encoder.check_chat_options(generates=False)
         is_tested = search.roles or not level_for(NO_CIRCUIT, settings.level_asked).is_of_graph
         if not search.ranks(settings) or (is_tested and not experiment.sampler):
             choosing = for_discovery(experiment)

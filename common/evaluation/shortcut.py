@@ -10,6 +10,7 @@ from .results import MetricResult
 from .verdicts import judged
 
 _OF_CLAIM = {"model", "task", "n_prompts", "circuit", "positions", "level", "heads_claimed", "units_claimed", "free"}
+_OF_CLAIM |= {"directions"}
 
 
 def needed_entries(protocol: Protocol, entry_of: Callable[[Metric], Entry]) -> list[Entry]:

@@ -47,6 +47,7 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
         prompts, sampler = graph_prompt(spec.graph, spec.name, model, encoder), None
     else:
         prompts, sampler = _prompts(spec, encoder, settings, reporter)
+    encoder.check_chat_options(generates=None)
     if prompts.score is Score.LOSS and model.n_outputs != model.vocabulary:
         raise InputError(f"The outputs of {model.name} are not its tokens, so a text has no loss. Give answers.")
     engine = Engine.start(model, prompts, settings.backend, settings.batch_size, reporter)

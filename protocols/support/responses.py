@@ -66,7 +66,7 @@ class Responses:
 
 @remembered
 def _log_probabilities(engine: "Engine", rows: Sequence[int], responses: Sequence[Tokens]) -> Array:
-    prompts = (engine.examples[row].clean for row in rows)
+    prompts = (engine.prompts.encoder.for_generation(engine.examples[row].clean) for row in rows)
     examples = [Example(prompt, prompt, (response,), ()) for prompt, response in zip(prompts, responses, strict=True)]
     answered = engine.on(engine.prompts.others("responses", examples, Score.LOGPROB))
     (totals,) = answered.scores([Intervention(answered.clean)], answered.prompts.rows)
@@ -113,7 +113,8 @@ def side_by_side(experiment: Experiment, plain: Responses, patched: Responses, *
 
     def prompt(example: Example) -> str:
         typed, encoder = example.cells.get("clean"), experiment.prompts.encoder
-        return typed if isinstance(typed, str) else encoder.decode(example.clean.tokens[encoder.bos :])
+        read = encoder.for_generation(example.clean).tokens
+        return typed if isinstance(typed, str) else encoder.decode(read[encoder.bos :])
 
     return Listing(
         "response",

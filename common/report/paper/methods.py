@@ -5,7 +5,7 @@ from typing import Any
 
 from ...evaluation.null import SIGNIFICANT
 from ...evaluation.results import MetricResult, Report, ReviewResult
-from ..numbers import listed, rows_taken
+from ..numbers import about_directions, listed, rows_taken
 from . import references
 from .references import Reference
 
@@ -53,7 +53,7 @@ class Methods:
         revision = made.model_revision or self._config.get("revision")
         model = f"{first.model} ({f'revision {revision}, ' if revision else ''}{self._config['dtype']})"
         where = "at the tokens that the claim declares" if first.positions == "declared" else "at all tokens"
-        yield f"We tested a claim of {units} in {model} with circuit-assay {made.version}"
+        yield f"We tested a claim of {units}{about_directions(first)} in {model} with circuit-assay {made.version}"
         yield self._software
         yield f", patching {where}. "
         if sites := [one["site"] for one in self._circuit.get("directions", {}).values()]:
