@@ -104,7 +104,7 @@ def test_the_further_prompts_are_those_that_would_shrink_the_interval_enough(rev
         (0.4, (0.3, 0.5), "no", ""),
     ]:
         needed.value, needed.ci = value, ci
-        answer = review_of(results).answers[1]
+        answer = review_of(results, True).answers[1]
         assert (answer.word, doubt in (answer.doubt or "")) == (word, True)
 
 

@@ -132,11 +132,6 @@ def whole_text(tokenizer, flags, opening, ending, answer):
     turns = [] if flags["system"] is None else [{"role": "system", "content": flags["system"]}]
     said = f"{flags['prefill'].rstrip()} {answer}" if flags["prefill"] else answer
     turns += [{"role": "user", "content": opening + typed}, {"role": "assistant", "content": said}]
-    if tokenizer.chat_template == TEMPLATES[0]:  # its generation prompt goes further than a finished turn does
-        asked = tokenizer.apply_chat_template(
-            turns[:-1], add_generation_prompt=True, tokenize=False, **flags["chat_option"]
-        )
-        return tokenizer.encode(asked + said, add_special_tokens=False)
     return tokenizer.apply_chat_template(turns, continue_final_message=True, **flags["chat_option"])["input_ids"]
 
 

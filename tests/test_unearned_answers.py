@@ -1,5 +1,6 @@
 """A review says yes only on evidence, and says what its evidence is for."""
 
+import json
 from itertools import permutations
 
 import numpy as np
@@ -7,8 +8,11 @@ import pytest
 
 import circuit_assay
 import planted
+import relay
 from circuit_assay.common.tasks import words
 from helpers import near
+from record_inputs import relay_task
+from test_same_prompts import rows_of_two_templates
 
 CHAIN = "L0H0,L1H0,L2H0"
 SITE = {"site": "blocks.1.hook_resid_pre", "at": "end"}
@@ -135,3 +139,16 @@ def test_no_message_speaks_of_twins_or_a_score_that_the_run_lacks(start, plant_f
     capsys.readouterr()
     circuit_assay.run("responses", model=plant_folder(planted.chain), max_new_tokens=1, **flags)
     assert "the score is" not in f"{found.warnings} {capsys.readouterr().err}"
+
+
+@pytest.mark.parametrize(("is_found", "is_drawn"), [(False, False), (False, True), (True, False), (True, True)])
+def test_the_review_assumes_a_fair_test_unless_we_found_the_claim_and_drew_the_prompts(
+    plant_folder, saved, capsys, is_found, is_drawn
+):
+    prompts = {"tasks": saved("task.yaml", json.dumps(relay_task())), "n_prompts": 12}
+    prompts = prompts if is_drawn else {"prompts": rows_of_two_templates()}
+    claim = {"circuit": "auto"} if is_found else {"heads": "L0H0"}
+    review = circuit_assay.review(model=plant_folder(relay.build), n_null=0, **prompts, **claim)
+    circuit_assay.show(review)
+    forms = capsys.readouterr().out, review._repr_html_(), review.to_markdown(), review.to_latex()
+    assert ["in choosing the claim" in " ".join(form.split()) for form in forms] == [not (is_found and is_drawn)] * 4

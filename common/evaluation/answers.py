@@ -17,16 +17,26 @@ NEEDED = 0.5  # This is the threshold that A06 sets for `mediation_v2`.
 AS_GOOD = 0.05  # A rival must keep this much more of the effect to be better.
 _LEAST_KEPT = 0.2  # A claim that keeps less is not good for matching a search that has failed.
 _MOST_MORE = 10_000  # prompts, since no run takes more
+_ASSUMED = (
+    "The answers assume that these prompts and their twins played no part in choosing the claim. A claim that was "
+    "fitted to them does too well, and no test can see that."
+)
 _IN_THE_ROWS = ("no_control", "weak_control", "straddles_threshold", "cancellation")  # codes of warnings
 _OF_ONE_ROW = ("few_prompts", "metric")
 _SHOWN_CHARACTERS = 80  # of a prompt or a stratum's name
 
 
-def review_of(results: Sequence[MetricResult]) -> ReviewResult:
+def review_of(results: Sequence[MetricResult], is_known_apart: bool) -> ReviewResult:
+    """The claim is known to be apart from its prompts only if we have found the one and drawn the others."""
     found = {result.metric: result for result in reversed(results)}
-    answers = _of_graph_prompt(found) if "feature_scaling" in found else _of_prompts(found)
+    is_of_graph = "feature_scaling" in found  # such a claim is about the prompt that it was made on
+    answers = _of_graph_prompt(found) if is_of_graph else _of_prompts(found)
     return ReviewResult(
-        model=results[0].model, task=results[0].task, answers=answers, warnings=_warnings(answers, found)
+        model=results[0].model,
+        task=results[0].task,
+        answers=answers,
+        warnings=_warnings(answers, found),
+        assumes=None if is_known_apart or is_of_graph else _ASSUMED,
     )
 
 

@@ -7,6 +7,7 @@ from ..circuits.schema import to_document
 from ..experiment.experiment import Experiment
 from ..experiment.inputs import Inputs
 from ..files.text import sha256_of
+from ..methods.discovery import DISCOVERED
 from ..settings import Settings
 from ..stats.arithmetic import Array
 from . import fingerprints
@@ -81,8 +82,11 @@ def report_of(name: str, measured: Sequence[Measured], settings: Settings, input
     config |= _about_inputs(settings, inputs, measured[0].script)
     about = entries[-1].provenance.model_copy()
     is_reviewed = name == "review" or (name == "audit" and not settings.verdicts_only)
-    tasks = [spec.name for spec in inputs.specs] if is_reviewed else []
-    reviews = [review_of([result for result in results if result.task == task]) for task in tasks]
+    reviews = []
+    for spec in inputs.specs if is_reviewed else ():
+        is_found_by_us = str(config["circuits"].get(spec.name, {}).get("source")).startswith(DISCOVERED)
+        own = [result for result in results if result.task == spec.name]
+        reviews.append(review_of(own, is_found_by_us and spec.pairs is None))
     return Report(provenance=about, config=config, results=results, protocols=verdicts, reviews=reviews)
 
 

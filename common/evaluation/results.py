@@ -191,6 +191,7 @@ class ReviewResult(_Strict):
     task: str
     answers: list[Answer]
     warnings: list[str] = []
+    assumes: str | None = None  # what the answers rest on, and we could not check
 
 
 class Seconds(_Strict):

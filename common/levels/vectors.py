@@ -15,15 +15,14 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..files.array_files import read_arrays
 from ..files.arrays import Arrays, as_arrays
-from ..units.directions import Direction, VectorSource
+from ..units.directions import Direction, SiteName, VectorSource
 
 Rows = NDArray[np.float64]
 
 _ROUNDING = 1e-6  # as a share of the largest number, or as a singular value of rows of length 1
 _NUMBER = r"((?<![a-z])-\d+|\d+)"  # the sign in layer-6 may be a hyphen, so that name is no layer's
 _LAYER = re.compile(rf"(?i)(?:l|(?:direction|vector)s?\.)?{_NUMBER}|(?:\D*[._ ])?(?:layer|block)s?[._ ]?{_NUMBER}\D*")
-_INDEX = r" *(?:-?\d{1,9}|(?:-?\d{1,9})?:(?:-?\d{1,9})?) *"
-_PART = re.compile(rf"(?:(.+)\[)?({_INDEX}(?:,{_INDEX})*)(?(1)\])")
+_KEY = re.compile(r"(?:(?P<name>.+)\[)?(?P<indices>[-\d:, ]+)\]?")
 
 
 def directions_of(source: VectorSource, widths: Mapping[int, int], n_layers: int) -> list[Direction]:
@@ -31,19 +30,17 @@ def directions_of(source: VectorSource, widths: Mapping[int, int], n_layers: int
     where, site, found = source.file or f"The direction {source.name}", source.site, []
     arrays = read_arrays(Path(source.file)) if source.file else as_arrays(source.values, where)
     try:
-        names, indices = _picked(arrays, source, list(widths), n_layers)
-        for layer, name in names.items():
-            rows, part = _rows(arrays[name], indices, widths[layer]), f"{name}[{indices}]" if indices else name
-            is_span = indices == ":" or len(rows) == 1 or _layer_in(name, site.hook) is not None
-            is_cut = site.layer is None and arrays[name].size == n_layers * widths[layer]
-            if (is_cut or len(rows) in (n_layers, n_layers + 1)) and not is_span:
+        name, indices = _picked(arrays, source.key)
+        by_name = _named_for_layers(arrays, site, n_layers) if name is None else {}
+        for layer, own in (by_name or dict.fromkeys(widths, name or next(iter(arrays)))).items():
+            rows, part = _rows(arrays[own], indices, widths[layer]), f"{own}[{indices}]" if indices else own
+            is_by_layer = {len(rows), arrays[own].size // widths[layer]} & {n_layers, n_layers + 1}
+            if is_by_layer and len(rows) > 1 and indices != ":" and not by_name:
                 if site.layer is not None or len(rows) != n_layers:
-                    raise ValueError(
-                        f"gives {len(rows)} vectors in a model of {n_layers} layers, and may hold a vector for each. "
-                        f"The key {f'{name}[:]' if name else ':'} means the span of a whole matrix"
-                    )
+                    span = f"The key {own}[:]" if own else "The key :"
+                    raise ValueError(f"may hold a vector for each of the {n_layers} layers. {span} means the span")
                 rows, part = rows[[layer]], f"{part} vector {layer}".lstrip()
-            _check(rows, [one for one in arrays.values() if one.shape == arrays[name].shape], layer)
+            _check(rows, [one for one in arrays.values() if one.shape == arrays[own].shape], layer)
             called = source.name if site.layer is not None else f"{source.name}@{layer}"
             found.append(Direction.of(site.point(layer), called, rows, source, array=part))
     except ValueError as fault:
@@ -55,43 +52,33 @@ def directions_of(source: VectorSource, widths: Mapping[int, int], n_layers: int
     return found
 
 
-def _picked(arrays: Arrays, source: VectorSource, layers: list[int], n_layers: int) -> tuple[dict[int, str], str]:
-    """Return the name of each layer's array, and the indices into it."""
-    key, hook, indices = source.key, source.site.hook, ""
-    names = [name for name in arrays if key is None or name.startswith(f"{key}.")]
-    if key is not None:
-        named = [key] if key in arrays else [name for name in arrays if str(_layer_in(name, hook)) == key]
-        if len(named) == 1:
-            return dict.fromkeys(layers, named[0]), ""
-        if (part := _PART.fullmatch(key)) and part[1] in arrays:
-            return dict.fromkeys(layers, part[1]), part[2].strip()
-        if part and not part[1] and len(arrays) == 1:
-            names, indices = list(arrays), part[2].strip()
-        if not names:
-            raise ValueError(f"has nothing under the key '{key}'")
-    numbers = {name: _layer_in(name.removeprefix(f"{key}."), hook) for name in names}
-    by_layer = {number + n_layers * (number < 0): name for name, number in numbers.items() if number is not None}
-    if len(by_layer) < len(names) > 1:
+def _picked(arrays: Arrays, key: str | None) -> tuple[str | None, str]:
+    """Return the name and the indices that a key gives."""
+    if key is None or key in arrays:
+        return key, ""
+    if (part := _KEY.fullmatch(key)) and (part["name"] in arrays if part["name"] else len(arrays) == 1):
+        return part["name"], part["indices"].strip()
+    raise ValueError(f"has nothing under the key '{key}'")
+
+
+def _named_for_layers(arrays: Arrays, site: SiteName, n_layers: int) -> dict[int, str]:
+    """Return the name of the array of each of the site's layers, or nothing if the only array is for no layer."""
+    numbers = {int(found[1] or found[2]): name for name in arrays if (found := _LAYER.fullmatch(name))}
+    names = {number + n_layers * (number < 0): name for number, name in numbers.items()}
+    if len(names) < len(arrays) > 1:
         raise ValueError("has several arrays, which are not each named for a layer of their own")
-    if not by_layer:
-        return dict.fromkeys(layers, names[0]), indices
-    own = {layer: by_layer[layer] for layer in layers if layer in by_layer}
-    if not own or (source.site.layer is None and len(own) < len(by_layer)):
-        raise ValueError(f"has arrays that are named for other layers, in a model of {n_layers}. Check the site")
-    return own, indices
-
-
-def _layer_in(name: str, hook: str) -> int | None:
-    """A name that ends in a site says which layer it is for only at that site."""
-    found = _LAYER.fullmatch(name) if "hook_" not in name or name.endswith(hook) else None
-    return int("".join(found.groups(""))) if found else None
+    fits = {n: name for n, name in names.items() if 0 <= n < n_layers and ("hook_" not in name or site.hook in name)}
+    own = {layer: name for layer, name in fits.items() if site.layer in (None, layer)}
+    if len(fits) < len(names) or (names and not own):
+        raise ValueError(f"has arrays that are named for other layers or sites, in a model of {n_layers} layers")
+    return own
 
 
 def _rows(array: Rows, indices: str, width: int) -> Rows:
     ends = ([int(end) if end.strip() else None for end in part.split(":")] for part in indices.split(",") if part)
     try:
-        rows = np.atleast_2d(array[tuple(slice(*own) if own[1:] else own[0] for own in ends)].squeeze())
-    except IndexError as error:
+        rows = np.atleast_2d(array[tuple(slice(*own[:3]) if own[1:] else own[0] for own in ends)].squeeze())
+    except (IndexError, ValueError, OverflowError) as error:
         raise ValueError(f"has the shape {array.shape}, so the key {indices} is outside it") from error
     if rows.ndim > 2 or not rows.size:
         raise ValueError(f"gives the shape {rows.shape}, which is no vector or matrix")
@@ -105,10 +92,7 @@ def _check(rows: Rows, peers: list[Rows], layer: int) -> None:
     if not np.isfinite(rows).all():
         raise ValueError(f"holds NaN or infinity for layer {layer}. Compute the vector again")
     if abs(rows).max(1).min() <= _ROUNDING * max(abs(one).max(where=np.isfinite(one), initial=0) for one in peers):
-        raise ValueError(
-            f"has a vector of zeros or of rounding error for layer {layer}. Leave it out. To leave a layer out, save "
-            "each of the others under its number"
-        )
+        raise ValueError(f"has a vector of zeros or rounding error for layer {layer}. Save the others by their layers")
     units = rows / np.linalg.norm(rows, axis=1, keepdims=True)
     if len(rows) > rows.shape[1] or np.linalg.svd(units, compute_uv=False)[-1] < _ROUNDING:
         raise ValueError(f"has rows for layer {layer} that depend on each other. Leave the surplus ones out")

@@ -38,6 +38,7 @@ from .roles import with_roles
 
 METHODS = (*get_args(Method), *get_args(DirectionMethod))
 
+DISCOVERED = "Discovered by circuit-assay"  # begins the source of such a circuit
 _PROMPTS, _LEAST = 32, 4
 _RESAMPLES = 100
 _GROWTH = 1.3
@@ -141,7 +142,7 @@ def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:
             found = replace(found, faithfulness=float(experiment.with_circuit(circuit).faithfulness_of(circuit.heads)))
     except (NotApplicable, NonFinite) as error:
         raise InputError(f"No circuit can be discovered for {experiment.name} on {model.name}. {error}") from error
-    source = f"Discovered by circuit-assay on {experiment.n_prompts} prompts"
+    source = f"{DISCOVERED} on {experiment.n_prompts} prompts"
     source += "" if math.isnan(found.faithfulness) else f", where it keeps {found.faithfulness:z.2f} of the effect"
     circuit = as_found_on(replace(found.circuit, model=model.name, task=experiment.name, source=source), experiment)
     dictionaries = tuple(dictionary_sources(experiment.settings, None).items())

@@ -168,7 +168,8 @@ class Chat:
     def _rendered(self, messages: Sequence[Message], where: str) -> str:
         """Render up to where the template puts a finished answer, which is after its thinking and channel headers.
 
-        Its generation prompt is taken if that goes further, as it does in a template that writes no answers.
+        Its generation prompt is taken if that goes further, as it does in a template that writes no answers, unless it
+        leaves a block such as <think> open, in which no answer stands.
         """
         *asked, (role, begun) = messages
 
@@ -176,7 +177,9 @@ class Chat:
             return self._applied([*asked, Message(role, content + _ANSWER)], where).rpartition(_ANSWER)[0]
 
         head, prompt = finished(""), self._applied(asked, where, add_generation_prompt=True)
-        if goes_further := prompt != head and prompt.startswith(head):
+        further = prompt.removeprefix(head) if prompt.startswith(head) else ""
+        leaves_open = head and any(f"</{name}>" not in further for name in re.findall(r"<(\w+)>", further))
+        if goes_further := bool(further) and not leaves_open:
             head = prompt
         if tag := _TAG.match(begun):  # such as <think>, which takes the place of the template's own
             own = head.find(tag[1], len(commonprefix([head, self._applied(asked, where)])))  # noqa: RUF071

@@ -36,6 +36,7 @@ class Methods:
         own = [result for result in report.results if result.task == review.task]
         self._first, self._found = own[0], {one.metric: one for one in reversed(own) if one.value is not None}
         self._rows = {a.name: self._found[a.metric] for a in review.answers if a.value is not None and a.metric}
+        self._assumes = review.assumes
         self._circuit: Mapping[str, Any] = report.config.get("circuits", {}).get(review.task, {})
         gap = self._found.get("task_gap")
         self._score, self._has_twins = (gap.quantities[key] if gap else None for key in ("score", "has_twins"))
@@ -93,7 +94,9 @@ class Methods:
         prompts = f"{first.n_prompts} {'distinct ' * is_of_rows}prompts"
         yield f"We used {prompts}{templates} from {source}{form}, {start} an added start token. "
         if "prompts_left_out" in first.warning_codes:
-            yield "Prompts that had served to find the claim were left out. "
+            yield "Prompts that share a text with those that served to find the claim were left out. "
+        if self._assumes:
+            yield "We assume that neither these prompts nor their twins played a part in choosing the claim. "
         if config.get("twins") == "noise":
             yield f"Each had a twin with Gaussian noise of {config['noise']:g} standard deviations on some embeddings"
             yield from (references.NOISE, ". ")

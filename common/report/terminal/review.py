@@ -32,6 +32,8 @@ def print_answers(console: Console, review: ReviewResult) -> None:
     for answer, (question, word, *others) in zip(review.answers, rows, strict=True):
         console.print(line(Text(question, "bold"), outcome(word), *map(Text, others)))
         console.print(Padding(Text(explanation_of(answer), "dim"), (0, 0, 0, 2), expand=False))
+    if review.assumes:
+        console.print(review.assumes, style="dim")
     for warning in review.warnings:
         console.print(f"Warning: {warning}", style="yellow")
     console.print()
