@@ -14,6 +14,7 @@ from functools import partial
 import pytest
 
 import planted
+from circuit_assay.common.sweep.jobs import command_for
 from helpers import ROOT, near
 
 
@@ -163,7 +164,7 @@ def slurm_commands(tmp_path, monkeypatch):
     """Stand-ins for Slurm's programs, as shell scripts that run in `tmp_path`."""
 
     def install(**scripts):
-        for name, script in ({"srun": "", "scancel": "", "scontrol": ""} | scripts).items():
+        for name, script in ({"srun": "", "squeue": "", "scancel": "", "scontrol": ""} | scripts).items():
             (tmp_path / name).write_text(f"#!/bin/sh\ncd {tmp_path}\n{script}")
             (tmp_path / name).chmod(0o755)
 
@@ -184,6 +185,33 @@ def test_a_large_grid_becomes_several_arrays_and_a_suspended_job_is_waited_for(c
     assert (status, arrays, err.count("timed out at its limit")) == (3, ["3", "1"], 6)
 
 
+def accounts(state):
+    return f'echo "JobID|State|NodeList"; echo "1_0|{state}|n"; echo "1_1|{state}|n"'
+
+
+@pytest.mark.parametrize("state", ["PREEMPTED", "NODE_FAIL", "REQUEUED", "FAILED"])
+def test_a_job_that_slurm_runs_again_has_not_failed(cli, grid, slurm_commands, jobs_in_process, tmp_path, state):
+    """Its first attempt has left a failure behind, and the accounts go on showing how that one ended."""
+    cli(*grid)
+    (tmp_path / "later").mkdir()
+    for result in tmp_path.glob("out/*.json"):
+        result.rename(tmp_path / "later" / result.name)
+    slurm_commands(
+        sbatch=f"{SUBMIT}; touch out/logs/1_0_0_result.pkl out/logs/1_1_0_result.pkl",
+        squeue="echo >> asked; if [ $(wc -l < asked) -lt 9 ]; then echo 1_0 1_1; else cp later/* out; fi",
+        sacct=accounts(state),
+    )
+    status, _, err = cli(*grid, "--executor", "slurm")
+    assert (status, "0 of 2 jobs are already done" in err, summary(tmp_path)) == (0, True, near([1, 1, 0.6, 0.6]))
+
+
+def test_a_preempted_job_that_leaves_the_queue_has_failed_once_slurm_says_so(cli, grid, slurm_commands, tmp_path):
+    slurm_commands(sbatch=SUBMIT, squeue="echo >> asked; [ $(wc -l < asked) -ge 9 ]", sacct=accounts("PREEMPTED"))
+    status, _, err = cli(*grid, "--executor", "slurm")
+    assert (status, err.count("Slurm ended it as PREEMPTED")) == (3, 2)
+    assert len((tmp_path / "asked").read_text()) >= 9
+
+
 def test_the_slurm_submission_asks_for_the_resources(cli, grid, slurm_commands, tmp_path):
     slurm_commands(sbatch='cp "$1" seen; echo "sbatch: error: no such partition" >&2; exit 1')
     passed = ["--partition=big", "--account=lab", "--qos=long", "--constraint=a100"]
@@ -199,6 +227,16 @@ def test_a_sweep_on_a_real_slurm(cli, grid, tmp_path):
     status, _, err = cli(*grid, "--executor", "slurm", "--partition", "test", "--memory-gb", 3, "--minutes", 10)
     assert status == 0, err
     assert summary(tmp_path) == near([1, 1, 0.6, 0.6])
+
+
+@pytest.mark.skipif("SLURM_CONF" not in os.environ, reason="needs a Slurm; tests/slurm.sh starts one")
+def test_a_real_slurm_may_requeue_a_job(cli, grid, plant_folder, tmp_path, monkeypatch):
+    first = '[ -n "$SLURM_RESTART_COUNT" ] || { scontrol requeue "$SLURM_JOB_ID"; sleep 60; exit 1; }; exec "$@"'
+    monkeypatch.setattr(
+        "circuit_assay.common.sweep.slurm.command_for", lambda *job: ["sh", "-c", first, "sh", *command_for(*job)]
+    )
+    status, _, err = cli(*grid, "--executor", "slurm", "--memory-gb", 3, "--minutes", 10)
+    assert (status, summary(tmp_path)) == (0, near([1, 1, 0.6, 0.6])), err
 
 
 @pytest.mark.skipif("SLURM_CONF" not in os.environ, reason="needs a Slurm; tests/slurm.sh starts one")

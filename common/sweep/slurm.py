@@ -1,5 +1,6 @@
 """Jobs as Slurm arrays, through submitit."""
 
+import os
 import re
 import subprocess
 import time
@@ -16,7 +17,12 @@ from .jobs import KILLED, POLL, Ending, Resources, command_for, last_error
 _USUAL_ARRAY_SIZE = 1001  # Slurm's default
 _USUAL_PARALLELISM = 256
 _SECONDS_BETWEEN_QUERIES = 60  # at most; the first ones come sooner
-_ENDED = ("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT")
+_JOB_NAME = "circuit-assay"
+# Each ends one attempt at a job. Whether Slurm makes another depends on the cluster, and only its queue tells.
+_ENDED = (
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"),
+    "TIMEOUT",
+)
 
 
 def run_on_slurm(cells: Sequence[Cell], wanted: Resources, logs: Path) -> Generator[Ending, None, None]:
@@ -25,8 +31,8 @@ def run_on_slurm(cells: Sequence[Cell], wanted: Resources, logs: Path) -> Genera
 
     if "%" in str(logs):
         raise InputError(f"--out-dir {logs.parent}: submitit and Slurm read % as a placeholder. Choose another name.")
-    if not which("sbatch"):
-        raise InputError("--executor slurm: sbatch is not on the PATH. Run this on the cluster's login node.")
+    for program in (program for program in ("sbatch", "squeue") if not which(program)):
+        raise InputError(f"--executor slurm: {program} is not on the PATH. Run this on the cluster's login node.")
     size, running = _array_size(), dict[Any, Cell]()
     executor, watcher = _executor(wanted, logs, ceil(len(cells) / size)), _watcher()
     try:
@@ -37,7 +43,7 @@ def run_on_slurm(cells: Sequence[Cell], wanted: Resources, logs: Path) -> Genera
             watcher.register_job(job.job_id)
         while running:
             time.sleep(POLL)
-            for job in [job for job in running if job.paths.result_pickle.exists() or watcher.is_done(job.job_id)]:
+            for job in [job for job in running if _is_over(job, running[job], watcher)]:
                 cell = running.pop(job)
                 failed = cell.missing()
                 yield cell, _reason(job, watcher.get_state(job.job_id, "force"), wanted) if failed else None
@@ -52,7 +58,7 @@ def _executor(wanted: Resources, logs: Path, n_arrays: int) -> Any:
     import submitit
 
     parameters = {
-        "job_name": "circuit-assay",
+        "job_name": _JOB_NAME,
         "time": wanted.minutes,
         **{name: getattr(wanted, name) for name in ("partition", "account", "qos", "constraint")},
         "gpus_per_node": wanted.gpus,
@@ -75,10 +81,34 @@ def _watcher() -> Any:
     class Watcher(SlurmInfoWatcher):  # type: ignore[misc]
         """Submitit's own takes any state that it does not know, such as SUSPENDED, for the end."""
 
+        queued: set[str] | None = None
+
+        def update(self) -> None:
+            self.queued = _queued()
+            super().update()
+
+        def has_left(self, job_id: str) -> bool:
+            return self.queued is not None and job_id not in self.queued
+
         def is_done(self, job_id: str, mode: str = "standard") -> bool:
-            return bool(self.get_state(job_id, mode).startswith(_ENDED))
+            return bool(self.get_state(job_id, mode).startswith(_ENDED)) and self.has_left(job_id)
 
     return Watcher(delay_s=_SECONDS_BETWEEN_QUERIES)
+
+
+def _is_over(job: Any, cell: Cell, watcher: Any) -> bool:
+    """A job that is interrupted writes its failure as any other does, and may then be run again."""
+    if watcher.is_done(job.job_id):
+        return True
+    return bool(job.paths.result_pickle.exists() and (watcher.has_left(job.job_id) or not cell.missing()))
+
+
+def _queued() -> set[str] | None:
+    """Return the jobs that are waiting, running or suspended, or None if Slurm does not answer."""
+    command = ["squeue", "--noheader", "--all", "--array", f"--name={_JOB_NAME}", "--format=%i"]
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    listing = subprocess.run(command, capture_output=True, text=True, env=unfiltered)
+    return None if listing.returncode else set(listing.stdout.split())
 
 
 def _array_size() -> int:
