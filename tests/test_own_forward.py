@@ -105,7 +105,7 @@ def test_noise_grows_with_the_embeddings_multiplier(tiny_model, own):
     assert tiny_model("granite").embedding_deviation == pytest.approx(5 * deviation, rel=0.02)
 
 
-@pytest.mark.parametrize("family", ["olmoe", "bloom", "granite", "unscaled", "long_rope"])
+@pytest.mark.parametrize("family", ["olmoe", "bloom", "granite", "unscaled", "long_rope", "gemma4"])
 def test_no_metric_breaks_on_an_odd_model(tiny_model, family, monkeypatch):
     monkeypatch.setattr(
         "circuit_assay.common.stats.estimates.Estimate.differs_from_zero", True
@@ -221,3 +221,20 @@ def test_induction_on_pythia_does_not_hang_on_the_seed():
         values = experiment(model, "induction", "L0H0", seed=seed).clean.score.values
         assert 2 < values.mean() < 12
         assert abs(values).max() < 30
+
+
+class Int8(torch.nn.Linear):
+    def forward(self, tensor):
+        return torch.nn.functional.linear(tensor, self.weight / 64)
+
+
+def test_quantized_weights_have_no_edges_and_their_heads_are_still_patched(own):
+    model = own("llama")
+    model.config.quantization_config = {"quant_method": "bitsandbytes"}
+    for module in (module for module in model.model.layers.modules() if isinstance(module, torch.nn.Linear)):
+        module.__class__, module.weight = Int8, torch.nn.Parameter((64 * module.weight).to(torch.int8), False)
+    subject = experiment(borrow(model, tiny.tokenizer()), MIXED, "L0H0")
+    assert result_of("logit_diff", subject).value is not None
+    np.testing.assert_allclose(subject.clean.score.values, own_scores(model, subject.examples), atol=2e-4)
+    with pytest.raises(NotApplicable, match="quantized"):
+        subject.engine.model.require_edges()

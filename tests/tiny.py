@@ -30,6 +30,7 @@ HOOKS_ONLY = {
     "gpt_neo": ("gpt_neo", {"hidden_size": 32, "num_layers": 3, "num_heads": 4, "attention_types": [[["global"], 3]]}),
 }
 _SPLIT = {"short_factor": [1.0] * 4, "long_factor": [2.0, 4.0, 6.0, 8.0], "original_max_position_embeddings": 10}
+_MIXED = ["full_attention", "sliding_attention", "full_attention"]
 # Each once gave a wrong number or a traceback.
 ODD = {
     "unscaled": ("gpt2", {**FAST["gpt2"][1], "scale_attn_weights": False}),
@@ -42,6 +43,10 @@ ODD = {
     "olmoe": ("olmoe", {**_ROTARY, "num_experts": 2, "num_experts_per_tok": 1}),
     "bloom": ("bloom", {"hidden_size": 32, "n_layer": 3, "n_head": 4}),
     "granite": ("granite", {**_GROUPED, "embedding_multiplier": 5.0, "logits_scaling": 3.0}),
+    "gemma4": (  # the heads of its full attention are twice as wide
+        "gemma4_text",
+        {**_GROUPED, "head_dim": 8, "global_head_dim": 16, "hidden_size_per_layer_input": 0, "layer_types": _MIXED},
+    ),
     "opt_350m": ("opt", {**_ROTARY, "ffn_dim": 48, "word_embed_proj_dim": 16, "do_layer_norm_before": False}),
 }
 _EXPERTS = {**_GROUPED, "num_local_experts": 4, "num_experts_per_tok": 2}

@@ -81,7 +81,7 @@ def _groups(rows: Rows, seed: int) -> list[Rows]:
 def _starts(engine: Engine, search: SearchSpace, ranks: Sequence[int], seed: int) -> list[dict[int, _Layer]]:
     generator = torch.Generator().manual_seed(seed)
     free = {
-        layer: _free_directions(engine, [node.head for node in group], search.taken.get(layer))
+        layer: _free_directions(engine, layer, [node.head for node in group], search.taken.get(layer))
         for layer, group in groupby(sorted(search.heads), key=lambda node: node.layer)
     }
     return [{layer: _Layer(space, rank, generator) for layer, space in free.items()} for rank in ranks]
@@ -136,8 +136,10 @@ def _bases(layers: Mapping[int, _Layer]) -> Bases:
     return {index: layer.basis() for index, layer in layers.items()}
 
 
-def _free_directions(engine: Engine, heads: Sequence[int], taken: Tensor | None) -> Float[Tensor, "layer_outputs free"]:
-    n_heads, d_head, _ = engine.model.output_weight(0).shape
+def _free_directions(
+    engine: Engine, layer: int, heads: Sequence[int], taken: Tensor | None
+) -> Float[Tensor, "layer_outputs free"]:
+    n_heads, d_head = engine.model.graph.n_heads, engine.model.d_heads[layer]
     axes: Tensor = (
         torch.eye(n_heads * d_head, device=engine.model.device).unflatten(1, (n_heads, d_head))[:, heads].flatten(1)
     )
@@ -159,5 +161,5 @@ def train_directions(
         runs = [Intervention(engine.clean).patched([site], engine.twin)]
         groups = _groups(rows, seed)
         _descend(engine, groups, [parameter], runs.copy, torch.sum, _DIRECTION_STEPS, scaled(done, 1 / len(widths)))
-        found.append(torch.linalg.qr(parameter.detach().double().T).Q.T.cpu().numpy())
+        found.append(torch.linalg.qr(parameter.detach().cpu().double().T).Q.T.numpy())
     return found

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..units.graph import Graph
 from ..units.hook_points import HookPoint, Signal
+from .attention import unrounded_attention
 from .borrowed import Borrowed
 from .model import Model, on_own_device
 from .unembedding import Unembedding
@@ -78,7 +79,8 @@ class FamilyModel(Model):
         return Unembedding(head.weight, head.bias, config.final_logit_softcapping if is_capped else None)
 
     def own_logits(self, tokens: Tensor) -> Tensor:
-        logits: Tensor = self.own(tokens, use_cache=False, logits_to_keep=1).logits[:, -1]
+        with unrounded_attention(self.dtype):
+            logits: Tensor = self.own(tokens, use_cache=False, logits_to_keep=1).logits[:, -1]
         return logits
 
     @torch.no_grad()
@@ -86,7 +88,8 @@ class FamilyModel(Model):
         return self.blocks.embed(tokens, torch.arange(tokens.shape[1], device=tokens.device))
 
     def attention_patterns(self, tokens: Tensor) -> list[Tensor]:
-        return list(self.own.get_decoder()(tokens, use_cache=False, output_attentions=True).attentions)
+        with unrounded_attention(self.dtype):
+            return list(self.own.get_decoder()(tokens, use_cache=False, output_attentions=True).attentions)
 
     def output_weight(self, layer: int) -> Tensor:
         weight, gain = self._layers[layer].out.weight.T, self.gain_after(Signal.HEADS.at(layer))

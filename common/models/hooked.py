@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..units.graph import LOGITS, QKV
 from ..units.hook_points import HookPoint, Signal
+from .attention import unrounded_attention
 
 _NAMES = {
     Signal.STREAM: "hook_in",
@@ -91,8 +92,7 @@ class HookedPass:
                 cleanup.enter_context(block.attn.register_forward_pre_hook(before, with_kwargs=True))
             hooks = [(name, partial(self._flat, function)) for name, function in functions if name in known]
             with self._bridge.hooks(fwd_hooks=hooks):
-                logits: Tensor = self._bridge(self._tokens, use_cache=False)
-        return logits
+                return bridge_logits(self._bridge, self._tokens)
 
     def final_stream(self) -> Float[Tensor, "tokens d"]:
         """Return what the logits read. The pass ends there."""
@@ -155,6 +155,7 @@ class HookedPass:
             cleanup.enter_context(attention.o.hook_in.register_forward_hook(lambda _, __, z: outputs.append(z)))
             self._repeating = True
             cleanup.callback(setattr, self, "_repeating", False)
+            cleanup.enter_context(unrounded_attention(qkv[0].dtype))
             attention.forward(*args, **kwargs)
         return outputs[0].reshape(qkv[0].shape)
 
@@ -185,6 +186,12 @@ class HookedPass:
         return stream
 
 
+def bridge_logits(bridge: Any, tokens: Int[Tensor, "rows width"]) -> Float[Tensor, "rows width vocabulary"]:
+    with unrounded_attention(next(bridge.original_model.parameters()).dtype):
+        logits: Tensor = bridge(tokens, use_cache=False)
+    return logits
+
+
 def _reads_raw_stream(block: Any) -> bool:
     """OLMo-2 does. Its only norms come after attention and the MLP, and across all heads' queries and keys."""
     return "ln1_post" in block.submodules and "ln1" not in block.submodules
@@ -196,7 +203,7 @@ def attention_patterns(bridge: Any, tokens: Int[Tensor, "rows width"]) -> list[F
     names = (f"blocks.{layer}.attn.hook_pattern" for layer in range(len(bridge.blocks)))
     hooks = [(name, lambda pattern, hook: patterns.append(pattern)) for name in names if name in bridge.hook_dict]
     with bridge.hooks(fwd_hooks=hooks):
-        bridge(tokens, use_cache=False)
+        bridge_logits(bridge, tokens)
     return patterns
 
 

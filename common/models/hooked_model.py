@@ -10,8 +10,9 @@ from torch import Tensor
 from ..errors import InputError, NotApplicable
 from ..units.graph import Graph
 from ..units.hook_points import HookPoint, Signal, outputs_and_streams
+from .attention import unrounded_attention
 from .borrowed import Borrowed
-from .hooked import Hook, HookedPass, attention_patterns, first_stream, keeping
+from .hooked import Hook, HookedPass, attention_patterns, bridge_logits, first_stream, keeping
 from .model import Model, on_own_device
 from .unembedding import Unembedding
 
@@ -82,13 +83,17 @@ class HookedModel(Model):
             for read, stream in zip(altered.mlp_inputs, altered.streams, strict=False)
         )
         self.graph = Graph(config.n_layers, config.n_heads, parallel, len(self._trial.mlps) == config.n_layers)
-        self.d_head = self._trial.heads[0].shape[-1]
+        self.d_head = self.d_heads[0]
         if any("mamba" in block.submodules for block in bridge.blocks):
             self.caveats = [*caveats, _MIXER]
 
     @property
     def bridge(self) -> Any:
         return self._bridge
+
+    @property
+    def d_heads(self) -> Sequence[int]:
+        return [heads.shape[-1] for heads in self._trial.heads]
 
     @property
     def is_causal(self) -> bool:
@@ -116,7 +121,7 @@ class HookedModel(Model):
         # In half precision a mild cap would pass for rounding, so what follows the unembedding must change nothing.
         products: list[Tensor] = []
         with self.in_use(), self.bridge.unembed.register_forward_hook(lambda _, __, out: products.append(out.clone())):
-            logits = self.bridge(self.trial_tokens, use_cache=False).cpu()
+            logits = bridge_logits(self.bridge, self.trial_tokens).cpu()
             ours = self.unembed(self.final_norm(self._trial.streams[-1]))
         return torch.equal(logits, products[0].to(logits)) and self.predict_alike(logits.flatten(0, 1), ours)
 
@@ -134,7 +139,8 @@ class HookedModel(Model):
         return Unembedding(head.weight, head.bias)
 
     def own_logits(self, tokens: Tensor) -> Tensor:
-        logits: Tensor = self._unwrapped(tokens, use_cache=False).logits if self._unwrapped else self.bridge(tokens)
+        with unrounded_attention(self.dtype):
+            logits: Tensor = self._unwrapped(tokens, use_cache=False).logits if self._unwrapped else self.bridge(tokens)
         return logits[:, -1]
 
     def first_stream(self, tokens: Tensor) -> Tensor:
@@ -152,7 +158,13 @@ class HookedModel(Model):
         return self.predict_alike(self.own_logits(self.trial_tokens), self._trial.logits[:, -1])
 
     def output_weight(self, layer: int) -> Tensor:
-        weight: Tensor = self.bridge.blocks[layer].attn.W_O
+        try:
+            weight: Tensor = self.bridge.blocks[layer].attn.W_O
+        except (NotImplementedError, ValueError) as error:
+            raise NotApplicable(
+                f"The heads' output weights of {self.name} cannot be read, as when they are quantized or differ in "
+                "size between layers. Metrics that only patch heads still apply."
+            ) from error
         return weight.reshape(self.graph.n_heads, -1, self.width)
 
     def output_bias(self, layer: int) -> Tensor | None:
@@ -173,6 +185,14 @@ class HookedModel(Model):
 
     @cached_property
     def has_edges(self) -> bool:
+        try:
+            return self._is_wired_by_edges()
+        except torch.OutOfMemoryError:
+            raise
+        except (NotApplicable, RuntimeError, ValueError, AttributeError):
+            return False  # a projection is quantized, absent or of another shape, as when it also gives a gate
+
+    def _is_wired_by_edges(self) -> bool:
         trial = self._trial
         if len(trial.streams) != self.graph.n_layers + 1:
             return False
@@ -186,10 +206,7 @@ class HookedModel(Model):
             with torch.no_grad(), self.in_use():
                 written = torch.einsum("the,hed->td", heads, self.output_weight(layer)) + (0 if bias is None else bias)
                 inputs = stream[:, None, None].repeat(1, self.graph.n_heads, 3, 1)
-                try:
-                    repeated = trial.attend(layer, inputs)
-                except RuntimeError:  # a projection has another shape, as when the queries' also gives a gate
-                    return False
+                repeated = trial.attend(layer, inputs)
                 inputs[:, 0] = stream.roll(1, 0)[:, None]
                 beside = trial.attend(layer, inputs)[:, 1:]  # a norm over all heads' queries would move these too
             after = stream + written

@@ -30,7 +30,7 @@ class Model(Remembering, ABC):
     """A decoder's weights and tokenizer, and how its family is wired."""
 
     graph: Graph
-    d_head: int
+    d_head: int  # in the first layer
 
     def __init__(
         self,
@@ -146,6 +146,11 @@ class Model(Remembering, ABC):
         return self.graph.has_mlps
 
     @property
+    def d_heads(self) -> Sequence[int]:
+        """The size of a head in each layer."""
+        return [self.d_head] * self.graph.n_layers
+
+    @property
     def n_outputs(self) -> int:
         """How many logits it gives at a token."""
         return self.vocabulary
@@ -186,8 +191,7 @@ class Model(Remembering, ABC):
     @property
     def bytes_per_token(self) -> int:
         """The memory that a record takes for each token."""
-        per_layer = 2 * self.width + 3 * self.graph.n_heads * self.d_head
-        return self.graph.n_layers * per_layer * self.dtype.itemsize
+        return sum(2 * self.width + 3 * self.graph.n_heads * d_head for d_head in self.d_heads) * self.dtype.itemsize
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -270,6 +274,8 @@ class Model(Remembering, ABC):
 
     @property
     def why_no_edges(self) -> str:
+        if getattr(getattr(self.own, "config", None), "quantization_config", None):
+            return f"The weights of {self.name} are quantized, so a head's output cannot be followed by itself."
         return (
             f"In {self.name} the heads do not write straight into a stream that later heads and MLPs read through "
             "one norm, each head by itself, so a single edge has no effect of its own."

@@ -36,7 +36,7 @@ def attend(
     if layer.cap is None:
         mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale)
     else:
-        logits = (upcast(q @ k.mT) * (layer.scale / layer.cap)).tanh() * layer.cap
+        logits = (upcast(q) @ upcast(k).mT * (layer.scale / layer.cap)).tanh() * layer.cap
         mixed = logits.masked_fill(~visible, -torch.inf).softmax(-1).to(v) @ v
     return mixed.transpose(1, 2).flatten(0, 1).index_select(0, tokens.unpad)
 
