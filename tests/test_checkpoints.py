@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import peft
@@ -43,6 +44,13 @@ def adapted(folder, targets=("q_proj", "down_proj")):
             lambda weights: {key.replace("q_proj.", "q_proj.base_layer."): w for key, w in weights.items()},
             "q_proj.weight",
         ),
+        *(
+            (lambda weights, key=key: weights | {key: torch.ones(32)}, f"Not used: {key}")
+            for key in (
+                *("model.layers.3.input_layernorm.weight", "model.layers.0.self_attn.q_proj.bias"),
+                *("model.layers.0.self_attn.q_norm.weight", "model.layers.0.mlp.up_proj.weight_scale"),
+            )
+        ),
     ],
 )
 def test_weights_are_never_made_up(folder, change, message):
@@ -52,9 +60,10 @@ def test_weights_are_never_made_up(folder, change, message):
 
 
 def test_unused_weights_are_named_in_the_result(folder):
-    rewrite(folder / "model.safetensors", lambda weights: weights | {"value_head.weight": torch.ones(1)})
+    idle = "value_head.weight", "visual.blocks.0.mlp.weight", "model.layers.0.self_attn.bias"  # the last is a mask
+    rewrite(folder / "model.safetensors", lambda weights: weights | {key: torch.ones(1) for key in idle})
     result = result_of("logit_diff", experiment(load_model(str(folder)), MIXED, "L0H0"))
-    assert any("does not use: value_head.weight" in warning for warning in result.warnings)
+    assert any(f"does not use: {', '.join(sorted(idle))}" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("place", ["model", "adapter"])
@@ -115,3 +124,25 @@ def test_no_token_stands_in_for_bos_unasked(folder, in_memory):
     assert unasked["results"][0]["value"] == without["results"][0]["value"] != asked["results"][0]["value"]
     assert asked["config"]["bos_token"] == "<s>"
     assert any("--bos uses '<s>'" in warning for warning in asked["results"][0]["warnings"])
+
+
+@pytest.mark.parametrize(("family", "backend"), [("llama", "fast"), ("granite", "hooks")])
+def test_fp8_weights_are_dequantized_even_where_a_gpu_could_multiply_them(
+    tiny_folder, tmp_path, monkeypatch, family, backend
+):
+    folder = shutil.copytree(tiny_folder(family), tmp_path / "fp8")
+    exact, weights = AutoModelForCausalLM.from_pretrained(folder), load_file(folder / "model.safetensors")
+    for key in [key for key in weights if key.endswith("_proj.weight")]:
+        weights[f"{key}_scale_inv"] = torch.full([size // 16 for size in weights[key].shape], 0.25)
+        weights[key] = (weights[key] * 4).to(torch.float8_e4m3fn)
+        exact.get_parameter(key).data = weights[key].float() / 4
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    quantization = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [16, 16]}
+    config = json.loads((folder / "config.json").read_text()) | {"quantization_config": quantization}
+    (folder / "config.json").write_text(json.dumps(config))
+    gpu = SimpleNamespace(is_available=lambda: True, get_device_capability=lambda: (9, 0))
+    seen_by_transformers = SimpleNamespace(**vars(torch) | {"cuda": gpu})
+    monkeypatch.setattr("transformers.quantizers.quantizer_finegrained_fp8.torch", seen_by_transformers)
+    subject = experiment(load_model(str(folder), device="cpu"), MIXED, "L0H0")
+    np.testing.assert_allclose(subject.clean.score.values, own_scores(exact, subject.examples), atol=2e-4)
+    assert (subject.engine.backend.name, subject.engine.model.caveats) == (backend, [])

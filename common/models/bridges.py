@@ -25,17 +25,17 @@ from .user_hooks import passed_by, require_idle
 _PROCESSOR_LOADER = "transformer_lens.model_bridge.sources.transformers.source.load_modality_processor"
 
 
-def booted(checkpoint: Checkpoint, dtype: torch.dtype, placement: dict[str, Any]) -> tuple[Any, Any, list[str]]:
+def booted(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device | None) -> tuple[Any, Any, list[str]]:
     """The bridge, the model before it was wrapped, and what a result must say about its weights."""
-    loader = _Loader(checkpoint)
+    loader = _Loader(checkpoint, dtype, device)
+    placement = {"device": device} if device else {"device_map": "balanced"}
     # TransformerLens reads its own old format in another way, and then takes no class.
     options: dict[str, Any] = {} if checkpoint.base in TL_LEGACY_MODEL_NAMES else {"model_class": loader}
     if checkpoint.tokenizer:
         options["tokenizer"] = AutoTokenizer.from_pretrained(checkpoint.tokenizer, trust_remote_code=False)
     boot = _boot if checkpoint.has_tokenizer else _boot_without_tokenizer
     bridge = boot(checkpoint.base, dtype=dtype, revision=checkpoint.revision, **placement, **options)
-    unwrapped = loader.own.to(placement["device"]) if loader.own and "device" in placement else loader.own
-    return _frozen(bridge), unwrapped, loader.caveats
+    return _frozen(bridge), loader.own, loader.caveats
 
 
 def hooked_copy(model: Any, tokenizer: Any, name: str, borrowed: Borrowed | None = None) -> HookedModel:
@@ -95,12 +95,12 @@ def _frozen(bridge: Any) -> Any:
 class _Loader:
     """Stands in for the model's class, so that the weights are checked before TransformerLens gets them."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint, self.caveats = checkpoint, list[str]()
+    def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device | None) -> None:
+        self._checkpoint, self._dtype, self._device, self.caveats = checkpoint, dtype, device, list[str]()
         self.own: Any = None
 
-    def from_pretrained(self, name: str, **options: Any) -> Any:
+    def from_pretrained(self, name: str, torch_dtype: object = None, **options: Any) -> Any:
         auto_class = get_hf_model_class_for_architecture(determine_architecture_from_hf_config(options["config"]))
-        model, self.caveats = complete(auto_class, self._checkpoint, **options)
+        model, self.caveats = complete(auto_class, self._checkpoint, self._dtype, self._device, **options)
         self.own = skeleton(model)
         return model

@@ -1,5 +1,7 @@
 """Where a model's files are, and its weights exactly as they were saved: none made up, none left out in silence."""
 
+import copy
+import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,10 +12,13 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
+from transformers import AutoConfig
 from transformers.utils import find_adapter_config_file
 
 from ..errors import InputError
 from .hub import ADAPTER_CONFIG, base_of
+from .memory import require_room
+from .placement import HOST
 
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model", "*.tiktoken")
@@ -60,15 +65,63 @@ def located(name: str, revision: str | None) -> Iterator[Checkpoint]:
         yield Checkpoint(_whole(view), None, folder)
 
 
-def complete(auto_class: Any, checkpoint: Checkpoint, **options: Any) -> tuple[Any, list[str]]:
-    """The model with its adapter merged, and what a result must say about its weights."""
-    options |= {"revision": checkpoint.revision, "trust_remote_code": False, "output_loading_info": True}
-    model, report = auto_class.from_pretrained(checkpoint.base, **options)
+def complete(
+    auto_class: Any,
+    checkpoint: Checkpoint,
+    dtype: torch.dtype | str,
+    device: torch.device | None = HOST,
+    **options: Any,
+) -> tuple[Any, list[str]]:
+    """The model with its adapter merged, and what a result must say about its weights.
+
+    The weights go straight to the device. If that is None, they are spread over all GPUs.
+    """
+    source = {"revision": checkpoint.revision, "trust_remote_code": False}
+    config = options.pop("config", None) or AutoConfig.from_pretrained(checkpoint.base, **source)
+    if not stays_quantized(quantization := getattr(config, "quantization_config", None)):
+        if quantization:
+            quantization["dequantize"] = True
+        require_room(_n_weights(auto_class, config), getattr(torch, dtype) if isinstance(dtype, str) else dtype, device)
+    options |= source | {"dtype": dtype, "device_map": device or "balanced", "output_loading_info": True}
+    model, report = auto_class.from_pretrained(checkpoint.base, config=config, **options)
+    require_in_memory(model)
     missing, unused = report["missing_keys"], report["unexpected_keys"]
-    if missing or any("lora_" in key for key in unused):
+    if missing or any("lora_" in key or _is_of_a_layer(key, model) for key in unused):
         raise InputError(_mismatch("its weights do not fit its config", missing, unused))
     caveats = [f"The checkpoint holds weights that the model does not use: {_some(unused)}."] if unused else []
     return _merged(model, checkpoint.adapter) if checkpoint.adapter else model, caveats
+
+
+def stays_quantized(quantization: Mapping[str, Any] | None) -> bool:
+    """Transformers dequantizes FP8 only where no GPU can multiply it. We always do, since hooks need the weights."""
+    return bool(quantization and quantization.get("quant_method") != "fp8")
+
+
+def require_in_memory(model: Any) -> None:
+    if any(parameter.is_meta for parameter in model.parameters()):
+        raise InputError(
+            "some of the model's weights did not fit and are offloaded, so they cannot be read. Load it in bfloat16, "
+            "on more GPUs or on the CPU."
+        )
+
+
+def _n_weights(auto_class: Any, config: Any) -> int:
+    with torch.device("meta"):
+        build = getattr(auto_class, "from_config", None) or auto_class._from_config
+        return sum(parameter.numel() for parameter in build(copy.deepcopy(config)).parameters())
+
+
+def _is_of_a_layer(key: str, model: Any) -> bool:
+    """Without such a weight, bias or scale, another model would run than was saved. An old mask is none of them."""
+    config, prefix = model.config.get_text_config(), f"{model.base_model_prefix}."
+    if not (found := re.fullmatch(r"(.+?)\.(\d+)\.(?:.+\.)?(weight\w*|scale\w*|bias)", key.removeprefix(prefix))):
+        return False
+    modules = {name.removeprefix(prefix): module for name, module in model.named_modules()}
+    if found[3] == "bias":
+        return hasattr(modules.get(key.removeprefix(prefix).removesuffix(".bias")), "weight")
+    # Layers that draft further tokens are saved after the others, and only serve to generate faster.
+    drafts = getattr(config, "num_nextn_predict_layers", 0) and int(found[2]) >= config.num_hidden_layers
+    return found[1] in modules and not drafts
 
 
 def _whole(name: str) -> str:
@@ -97,9 +150,9 @@ def _merged(model: Any, folder: Path) -> Any:
     if missing or report.unexpected_keys:
         raise InputError(_mismatch("its adapter does not fit the base model", missing, report.unexpected_keys))
     tokens = torch.arange(1, 5, device=model.device)[None]
-    before = adapted(tokens).logits.double()
+    before = adapted(tokens).logits.cpu().double()
     merged = adapted.merge_and_unload()
-    if (merged(tokens).logits - before).norm() > max(1e-3, 8 * torch.finfo(model.dtype).eps) * before.norm():
+    if (merged(tokens).logits.cpu() - before).norm() > max(1e-3, 8 * torch.finfo(model.dtype).eps) * before.norm():
         raise InputError("merging its adapter changes its output, as with tied embeddings. Untie and merge it first.")
     return merged
 

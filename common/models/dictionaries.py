@@ -19,6 +19,7 @@ from .bases import Basis, Dictionary, LoadedDictionary, Neurons
 from .dictionary_makers import Candidates, read_dictionary
 from .dictionary_sites import EMBEDDINGS
 from .hooked import Hook, HookedPass, keeping
+from .hub import hub_fault
 from .model import Model
 from .quiet import quiet
 from .transcoders import Transcoder
@@ -74,7 +75,7 @@ def _loaded(model: Model, name: str, source: str, state: Hashable) -> Mapping[st
             _check_layers(found, model)
             return {f"{name}.{one.layer}": one for one in found}
     except Exception as error:  # the libraries have no class of their own for a faulty file
-        fault = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        fault = str(error) if isinstance(error, InputError) else hub_fault(error) or f"{type(error).__name__}: {error}"
         raise InputError(f"The dictionary {name} ({source}) cannot be used: {' '.join(fault.split())[:400]}") from error
 
 

@@ -69,21 +69,69 @@ def newest_commit(name: str, revision: str | None) -> str | None:
 
     It fetches nothing. A newer config with no weights beside it would keep the model from loading offline.
     """
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
     local = commit_of(name, revision)
     if local in (None, revision):
         return local
+    try:
+        return _commit_on_hub(name, revision) or local
+    except Exception:  # the errors of its HTTP client have no base in common with its own
+        return local
+
+
+def is_hub_down(name: str, revision: str | None) -> bool:
+    """Ask once whether it fails to answer for this model, or is too busy."""
+    try:
+        if not Path(name).is_dir():
+            _commit_on_hub(name, revision)
+    except Exception as error:
+        return (status := _status(error)) is None or _is_passing(status)
+    return False
+
+
+def _commit_on_hub(name: str, revision: str | None) -> str | None:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
     logger.setLevel(logging.CRITICAL)  # it would print the hub's advice to log in, on every command
     try:
         url = hf_hub_url(name, "config.json", revision=revision)
-        return get_hf_file_metadata(url, timeout=_HUB_TIMEOUT).commit_hash or local
-    except Exception:  # the errors of its HTTP client have no base in common with its own
-        return local
+        return get_hf_file_metadata(url, timeout=_HUB_TIMEOUT).commit_hash
     finally:
         logger.setLevel(level)
+
+
+def hub_fault(error: BaseException, revision: str | None = None) -> str | None:
+    """Say why a download failed and what to do, if the error came from the hub."""
+    from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
+
+    cause: BaseException | None = error
+    while cause is not None:
+        status = _status(cause)
+        if isinstance(cause, GatedRepoError):
+            return "it is gated. Accept its terms on huggingface.co and set HF_TOKEN."
+        if isinstance(cause, RevisionNotFoundError):
+            return f"it has no revision '{revision}'. Check --revision." if revision else "it has no such revision."
+        if status == 403:
+            return "the hub denies access to it (403). Check that your token may read it, and gated repositories too."
+        if status in (401, 404):
+            return "the hub has no such model, or it is private. Check the name and the revision, or set HF_TOKEN."
+        if status == 429:
+            return "the hub has had too many requests from here (429). Try again in some minutes, or set HF_TOKEN."
+        if status and _is_passing(status):
+            return f"the hub is failing ({status}), and there is no whole local copy. Try again later."
+        if isinstance(cause, LocalEntryNotFoundError) and not hasattr(cause.__cause__, "response"):
+            return "it is not in the local cache and the hub cannot be reached. Connect, or name a local folder."
+        cause = cause.__cause__ or cause.__context__
+    return None
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _is_passing(status: int) -> bool:
+    return status in (408, 429) or status >= 500
 
 
 def base_of(folder: Path) -> tuple[str, str | None] | None:

@@ -2,19 +2,19 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 
 from ..errors import InputError, ModelNotLoaded
 from .blocks import FAMILIES
 from .borrowed import Borrowed
-from .checkpoints import Checkpoint, complete, located
+from .checkpoints import Checkpoint, complete, located, require_in_memory, stays_quantized
 from .family_model import FamilyModel
-from .hub import commit_of, official_name
+from .hub import commit_of, hub_fault, is_hub_down, official_name
 from .model import Model
 from .modes import usual_modes
 from .quiet import quiet
@@ -36,17 +36,27 @@ def choose_device(name: str) -> torch.device:
 
 @usual_modes()
 def load_model(name: str, *, revision: str | None = None, dtype: str = "float32", device: str = "auto") -> Model:
-    place, official, precision = choose_device(device), official_name(name), getattr(torch, dtype)
-    placement: dict[str, Any] = {"device_map": "balanced"} if device == "spread" else {"device": place}
+    if (place := choose_device(device)).type == "mps" and dtype == "float64":
+        raise InputError("--device mps has no float64. Use --dtype float32, or --device cpu.")
+    how = name, revision, getattr(torch, dtype), None if device == "spread" else place
+    if is_hub_down(official_name(name), revision):
+        # The libraries would ask again and again for each file that a model may have. A whole local copy needs none.
+        with suppress(InputError), patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
+            return _loaded(*how)
+    return _loaded(*how)
+
+
+def _loaded(name: str, revision: str | None, dtype: torch.dtype, device: torch.device | None) -> Model:
+    official = official_name(name)
     with quiet():
         with loading_errors(name, revision), located(official, revision) as checkpoint:
             config, _ = PreTrainedConfig.get_config_dict(checkpoint.base, revision=checkpoint.revision)
-            if is_known := _is_known(config):
-                own, tokenizer, caveats = _of_known_family(checkpoint, precision, placement)
+            if is_known := _is_known(config) and not stays_quantized(config.get("quantization_config")):
+                own, tokenizer, caveats = _of_known_family(checkpoint, dtype, device)
             else:
                 from .bridges import booted
 
-                bridge, own, caveats = booted(checkpoint, precision, placement)
+                bridge, own, caveats = booted(checkpoint, dtype, device)
         if is_known:
             return FamilyModel(own, tokenizer, name, commit_of(official, revision), caveats)
         from .bridges import model_of
@@ -60,12 +70,15 @@ def borrow(model: Any, tokenizer: Any = None) -> Model:
     model = uncompiled(model)
     if isinstance(model, torch.nn.Module) and any("lora_" in name for name, _ in model.named_parameters()):
         raise InputError("The model has an unmerged adapter. Call merge_and_unload(), or give the adapter's folder.")
+    if isinstance(model, torch.nn.Module):
+        require_in_memory(model)
     with quiet():
         if not isinstance(model, PreTrainedModel):
             return _borrowed_bridge(model, tokenizer)
         name, borrowed = model.name_or_path or type(model).__name__, Borrowed(model)
         with borrowed.in_use():
-            if _is_known(model.config.to_dict() | {"architectures": [type(model).__name__]}):
+            config = model.config.to_dict() | {"architectures": [type(model).__name__]}
+            if _is_known(config) and not config.get("quantization_config"):
                 own = skeleton(model).eval()
                 own.set_attn_implementation("eager")
                 return FamilyModel(own, _with_bos(copy.deepcopy(tokenizer)), name, borrowed=borrowed)
@@ -86,20 +99,18 @@ def _borrowed_bridge(model: Any, tokenizer: Any) -> Model:
 
 def _is_known(config: Mapping[str, Any]) -> bool:
     is_decoder = all(name.endswith(_DECODERS) for name in config.get("architectures") or ())
-    return config.get("model_type") in FAMILIES and is_decoder and not config.get("quantization_config")
+    return config.get("model_type") in FAMILIES and is_decoder
 
 
 def _of_known_family(
-    checkpoint: Checkpoint, dtype: torch.dtype, placement: dict[str, Any]
+    checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device | None
 ) -> tuple[Any, Any, list[str]]:
     # Only eager attention shows its patterns, and caps its logits as Gemma-2 was trained to.
-    options = {"dtype": dtype, "attn_implementation": "eager", "device_map": placement.get("device_map")}
-    own, caveats = complete(AutoModelForCausalLM, checkpoint, **options)
+    own, caveats = complete(AutoModelForCausalLM, checkpoint, dtype, device, attn_implementation="eager")
     source, revision = (checkpoint.tokenizer, None) if checkpoint.tokenizer else (checkpoint.base, checkpoint.revision)
     tokenizer = None
     if checkpoint.has_tokenizer:
         tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
-    own = own.to(placement["device"]) if "device" in placement else own
     return own.eval().requires_grad_(False), _with_bos(tokenizer), caveats
 
 
@@ -122,18 +133,10 @@ def loading_errors(name: str, revision: str | None) -> Iterator[None]:
 
 
 def _explain(error: BaseException, revision: str | None) -> str:
-    cause: BaseException | None = error
-    while cause is not None:
-        status = getattr(getattr(cause, "response", None), "status_code", None)
-        if isinstance(cause, GatedRepoError):
-            return "it is gated. Accept its terms on huggingface.co and set HF_TOKEN."
-        if isinstance(cause, RevisionNotFoundError):
-            return f"it has no revision '{revision}'. Check --revision."
-        if status in (401, 403, 404):
-            return "the hub has no such model, or it is private. Check the name and --revision, or set HF_TOKEN."
-        if isinstance(cause, LocalEntryNotFoundError) and not hasattr(cause.__cause__, "response"):
-            return "it is not in the local cache and the hub cannot be reached. Connect, or name a local folder."
-        cause = cause.__cause__ or cause.__context__
+    if fault := hub_fault(error, revision):
+        return fault
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return "it does not fit into the free memory. Try --dtype bfloat16, --device spread or --device cpu."
     if "trust_remote_code" in str(error):
         return "it needs code from its repository, which circuit-assay never runs. Choose another model."
     first_line = str(error).strip().partition("\n")[0][:300].rstrip(".")
