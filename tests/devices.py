@@ -61,9 +61,24 @@ class Devices(TorchFunctionMode):
             if not isinstance(leaf, torch.Tensor):
                 return leaf
             is_moved = any(leaf is tensor for tensor in tensors) and place_of(leaf) != place
-            return _told(leaf.view_as(leaf) if is_moved else leaf, place)
+            if is_moved:
+                leaf = leaf.clone() if leaf.is_sparse else leaf.view_as(leaf)
+            return _told(leaf, place)
 
         return tree_map(told, result)
+
+
+class Metal(Devices):
+    """Apple's MPS has no float64, and torch's table of operators gives it no sparse `addmm_`."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = super().__torch_function__(function, types, args, kwargs)
+        for tensor in (leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)):
+            if place_of(tensor) != HOST and tensor.dtype == torch.float64:
+                raise TypeError("MPS has no float64.")
+        if function is torch.Tensor.addmm_ and args[1].is_sparse and place_of(args[1]) != HOST:
+            raise NotImplementedError("MPS has no sparse addmm_.")
+        return result
 
 
 # These return a value to Python, or a tensor whose size the host must know.

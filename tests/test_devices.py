@@ -1,28 +1,32 @@
 """Placement and memory, without a GPU."""
 
 import random
+import shutil
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import devices
 import relay
+import tiny
 from circuit_assay import Fill
 from circuit_assay.common.engine.engine import Engine
 from circuit_assay.common.engine.fast.backend import FastBackend
 from circuit_assay.common.engine.records import RecordCache
-from circuit_assay.common.errors import NonFinite
+from circuit_assay.common.engine.subspaces import train_directions
+from circuit_assay.common.errors import InputError, NonFinite
 from circuit_assay.common.evaluation.evaluate import evaluate
 from circuit_assay.common.evaluation.metric import Metric
-from circuit_assay.common.evaluation.scripts import all_scripts
+from circuit_assay.common.evaluation.scripts import all_scripts, find_script
 from circuit_assay.common.experiment.inputs import PromptSpec
-from circuit_assay.common.models.loading import borrow
+from circuit_assay.common.models.loading import borrow, load_model
 from dictionaries import on, saelens
 from helpers import MIXED, experiment, result_of, scores
 from planted import claim
+from transcoders import cross_layer, random_weights
 
 # Each other metric describes the same kinds of run as one of these.
 METRICS = (
@@ -72,6 +76,66 @@ def test_a_spread_model_gives_the_same_numbers(tiny_folder, family, level, flags
         *spread, backend = values(devices.spread)
     np.testing.assert_allclose(spread, whole, atol=1e-3, rtol=1e-3)
     assert (backend, np.isfinite(whole).sum() >= 8) == ("hooks", True)
+
+
+def of_features(folder, kind):
+    if kind == "autoencoders":
+        saelens(folder / "a", "blocks.1.hook_resid_pre", dtype="float32")
+        saelens(folder / "b", "blocks.2.hook_mlp_out", dtype="float32")
+        names, dictionary = ("a", "b"), [f"{name}={folder / name}" for name in "ab"]
+    else:
+        names, dictionary = ("t.0", "t.2"), [f"t={cross_layer(folder, **random_weights(True))}"]
+    roles = {role: {"features": [f"{name}/{n}" for n in (1, 4, 7)]} for role, name in zip("ab", names, strict=True)}
+    return {"roles": roles, "pathways": [{"sender": "a", "receiver": "b"}]}, {
+        "dictionary": tuple(dictionary),
+        "errors": "ablate",
+    }
+
+
+def of_directions():
+    vectors, sites = np.random.default_rng(0).normal(size=(2, 32)), ("blocks.1.hook_resid_pre", "blocks.2.hook_mlp_out")
+    own = {name: {"values": v.tolist(), "site": site} for name, v, site in zip("ab", vectors, sites, strict=True)}
+    return {"directions": own}, {}
+
+
+@pytest.mark.parametrize(("mode", "place"), [(devices.Devices, devices.spread), (devices.Metal, devices.on_one)])
+@pytest.mark.parametrize("kind", ["autoencoders", "cross_layer", "directions"])
+def test_latents_give_the_same_numbers_when_spread_and_on_mps(tiny_folder, tmp_path, monkeypatch, kind, mode, place):
+    monkeypatch.setattr("circuit_assay.common.stats.estimates.Estimate.differs_from_zero", True)
+    monkeypatch.setattr("circuit_assay.common.engine.subspaces._STEPS", 2)
+    monkeypatch.setattr(torch.nn.Parameter, "__new__", devices.parameter)
+    circuit, flags = of_directions() if kind == "directions" else of_features(tmp_path, kind)
+    own = ("steering", "dormant_pathway") if kind == "directions" else ("eap", "path_patching", "strongest_units")
+    metrics = [find_script(name) for name in ("faithfulness", "sigma_ablation", *own)]
+
+    def values(place):
+        model = borrow(place(AutoModelForCausalLM.from_pretrained(tiny_folder("llama"))), tiny.tokenizer())
+        subject = experiment(model, "ioi", circuit, n_prompts=4, **flags)
+        with model.in_use():
+            evaluations = [evaluate(metric, subject) for metric in metrics]
+        for found in evaluations:
+            if found.error:
+                raise found.error
+            yield found.result.value
+
+    whole = list(values(lambda model: model))
+    with mode():
+        np.testing.assert_allclose(list(values(place)), whole, atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("mode", "place"), [(devices.Devices, devices.spread), (devices.Metal, devices.on_one)])
+def test_a_direction_is_learnt_alike_when_spread_and_on_mps(tiny_folder, monkeypatch, mode, place):
+    monkeypatch.setattr("circuit_assay.common.engine.subspaces._DIRECTION_STEPS", 2)
+    monkeypatch.setattr(torch.nn.Parameter, "__new__", devices.parameter)
+
+    def learnt(place):
+        model = borrow(place(AutoModelForCausalLM.from_pretrained(tiny_folder("llama"))), tiny.tokenizer())
+        subject = experiment(model, "ioi", of_directions()[0], n_prompts=4)
+        return train_directions(subject.engine, subject.rows, dict.fromkeys(subject.sites(), 32), 2, 0)
+
+    whole = learnt(lambda model: model)
+    with mode():
+        np.testing.assert_allclose(learnt(place), whole, atol=1e-3)
 
 
 def test_the_stand_in_device_counts_what_would_wait():
@@ -140,6 +204,65 @@ def test_the_budget_of_mps_follows_its_free_memory(monkeypatch, weights, budget)
     monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 48 * 2**30)
     monkeypatch.setattr(torch.mps, "current_allocated_memory", lambda: weights)
     assert RecordCache(torch.device("mps"), 1, None).budget == budget
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    def install(count, free, reserved=0, allocated=0):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, 80 * 10**9))
+        monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: reserved)
+        monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: allocated)
+
+    return install
+
+
+def test_the_budget_of_cuda_counts_what_torch_can_reuse(gpus):
+    gpus(1, free=2**30, reserved=40 * 2**30, allocated=5 * 2**30)
+    assert RecordCache(torch.device("cuda"), 1, None).budget == 3 * 2**30
+
+
+@pytest.mark.parametrize(
+    ("device", "n_gpus", "free_gb", "host_gb", "message"),
+    [
+        ("cuda", 1, 16, 8, r"room for 16.0 GB on cuda\. They would fit with --dtype bfloat16\.$"),
+        ("cuda", 2, 10, 64, r"fit with --device spread --dtype bfloat16, or with --device cpu\.$"),
+        ("spread", 2, 5, 16, r"10.0 GB on all GPUs together\. They would fit with --device cpu --dtype bfloat16\.$"),
+        ("cpu", 0, 0, 8, r"room for 8.0 GB on cpu\. Choose a smaller model\.$"),
+    ],
+)
+def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(
+    hub, gpus, monkeypatch, device, n_gpus, free_gb, host_gb, message
+):
+    """Llama 2's default sizes give its published 6,738,415,616 weights. The hub's copy has only their config."""
+    shutil.rmtree(snapshot := hub / "snapshots" / ("a" * 40))
+    LlamaConfig().save_pretrained(snapshot)
+    gpus(n_gpus, free_gb * 10**9)
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": host_gb * 10**6, "SC_PAGE_SIZE": 1000}.get)
+    with pytest.raises(InputError, match=f"its weights take 27.0 GB in float32.*{message}"):
+        load_model("lab/planted", revision="early", device=device)
+
+
+@pytest.mark.parametrize("family", ["llama", "opt"])
+def test_weights_go_straight_to_their_gpu(tiny_folder, gpus, monkeypatch, family):
+    folder, asked = tiny_folder(family), []
+
+    def load(*_, device_map=None, **__):
+        asked.append(device_map)
+        raise torch.OutOfMemoryError
+
+    gpus(2, 10**9)
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", load)
+    with pytest.raises(InputError, match="does not fit into the free memory"):
+        load_model(folder, device="cuda:1")
+    assert asked == [torch.device("cuda:1")]
+
+
+def test_a_model_with_offloaded_weights_is_refused(tiny_folder, tmp_path):
+    places = {"model": "cpu", "lm_head": "disk"}
+    model = AutoModelForCausalLM.from_pretrained(tiny_folder("llama"), device_map=places, offload_folder=tmp_path)
+    with pytest.raises(InputError, match="offloaded"):
+        borrow(model, tiny.tokenizer())
 
 
 def failing_above(most, real, sizes, batch_of):

@@ -59,13 +59,14 @@ def latent_attributions(
         # The rows of one prompt go into one slice at each position, so that their effects can cancel.
         positions, columns = (position_of_token := slope.batch.merged(slope.places)).unique(), []
         for name, basis in bases.items():
-            numbers = torch.as_tensor(np.flatnonzero(found[name].activity), device=gradients[basis.writes].device)
-            totals = torch.zeros(())
+            active, totals = torch.as_tensor(np.flatnonzero(found[name].activity)), torch.zeros(())
             for some in basis.slices(len(positions)):
                 part = torch.isin(position_of_token, positions[some]).nonzero()[:, 0]
                 places, outputs = slope.places[part], (gradients[point] for point in basis.outputs)
+                before = clean.at(name, places)
+                numbers = active.to(before.device)  # a dictionary's device need not be its layer's
                 own = [upcast(one[part.to(one.device)]).flatten(1).to(numbers.device) for one in outputs]
-                effects = upcast(clean.at(name, places)[:, numbers] - twin.at(name, places)[:, numbers])
+                effects = upcast(before[:, numbers] - twin.at(name, places)[:, numbers])
                 changed = effects.any(0).nonzero()[:, 0]  # only their decoder rows are needed
                 effects[:, changed] *= basis.gradients(torch.cat(own, dim=1), numbers[changed])
                 if name.error in clean.values:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..interventions import Intervention, Source
 from ..models.bases import Numbers
+from ..models.memory import free_on_gpu
 from ..prompts.prompts import Rows
 from ..units.hook_points import HookPoint
 from ..units.sites import Vector
@@ -90,7 +91,7 @@ def bytes_of(tensors: Iterable[Tensor]) -> int:
 def _budget(device: torch.device) -> int:
     """An accelerator's budget follows the memory that the model has left free."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] // _BUDGETS_IN_FREE_MEMORY
+        return free_on_gpu(device) // _BUDGETS_IN_FREE_MEMORY
     if device.type == "mps":
         # torch lets a model exceed what Metal recommends, and then nothing would be left.
         free = torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()

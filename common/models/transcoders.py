@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..units.hook_points import HookPoint
 from .bases import Dictionary, Numbers
+from .placement import HOST
 from .products import linear
 from .stored_rows import StoredRows
 
@@ -66,7 +67,9 @@ class Transcoder(Dictionary):
         change = change.to(self.bias).to_sparse().coalesce()
         total = self.bias.new_zeros(len(change), self.reach * len(self.bias))
         for some in self._in_parts(change.indices()[1].unique()):
-            total.addmm_(change.index_select(1, some), self.decoder[some if numbers is None else numbers[some]])
+            part = change.index_select(1, some)
+            rows = self.decoder[some if numbers is None else numbers[some]]
+            total.addmm_(part if part.device == HOST else part.to_dense(), rows)  # MPS has no sparse addmm_
         return total
 
     def gradients(self, gradient: Tensor, numbers: Tensor) -> Tensor:
