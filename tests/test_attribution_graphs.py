@@ -13,6 +13,8 @@ import circuit_assay
 import planted
 import planted_graph
 from circuit_assay import Fill, Site
+from circuit_assay.common.circuits.attribution_graphs import GraphFlags, claim_of_graph
+from circuit_assay.common.circuits.dictionaries import check_sources
 from circuit_assay.common.evaluation.null import random_circuits
 from circuit_assay.common.evaluation.results import Report
 from circuit_assay.common.report.figures import figures_of
@@ -250,3 +252,21 @@ def test_frozen_attention_equals_the_unpatched_patterns_in_plain_hooks(tiny_mode
     expected = [lead(subject.examples[row]) for row in rows]
     assert rows and free.with_attention(True).score.values[rows] == near(expected)
     assert free.score.values[rows] != near(expected)
+
+
+@pytest.mark.parametrize(
+    ("about", "place"),
+    [
+        ({"info": {"transcoder_set": "gemma"}}, "mwhanna/gemma-scope-transcoders:"),
+        ({"info": {"neuronpedia_source_set": "gemmascope-transcoder-16k"}}, "mwhanna/gemma-scope-transcoders:"),
+        ({"info": {"transcoder_set": "llama"}}, "mntss/transcoder-Llama-3.2-1B:"),
+        ({"info": {"transcoder_set": "lab/clt@v1.2"}}, "lab/clt@v1.2:"),
+        ({"scan": "lab/scope//clt/wide@refs/pr/1"}, "lab/scope@refs/pr/1:clt/wide"),
+        ({"info": {"neuronpedia_source_set": "clt-hp"}}, None),
+    ],
+)
+def test_the_transcoders_that_a_graph_names_are_found_on_the_hub(about, place):
+    (document := graph())["metadata"] |= {"scan": "gemma-2-2b", "info": {}} | about
+    sources = dict(claim_of_graph(document, "the test", "graph", GraphFlags()).dictionaries)
+    check_sources(sources)
+    assert sources.get("transcoder") == place

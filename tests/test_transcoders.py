@@ -23,7 +23,7 @@ from circuit_assay.common.units.hook_points import EVERY
 from circuit_assay.common.units.latents import ERROR, Feature
 from dictionaries import saelens
 from helpers import MIXED, experiment, near, own_scores, result_of, scores, value_of, verdict_of, with_random_patches
-from transcoders import cross_layer, per_layer, random_weights
+from transcoders import HOOKS, cross_layer, per_layer, random_weights
 
 BACKENDS = pytest.mark.parametrize("backend", ["fast", "hooks"])
 CHOSEN = {0: [1, 4, 7, 19], 1: [0, 2, 3, 11, 12]}  # the last layer is only written to
@@ -102,6 +102,7 @@ GEMMA_NORM = "layers.{}.pre_feedforward_layernorm", rms_normalized, "layers.{}.p
     ("family", "write", "optional", "config", "modules"),
     [
         ("gpt2", cross_layer, ["threshold"], {}, GPT2),
+        ("gpt2", cross_layer, ["W_skip"], {"scan": "lab/scope//clt/wide_affine"}, GPT2),
         ("gpt2", per_layer, [], {"feature_input_hook": "ln2.hook_normalized"}, ("h.{}.mlp", *GPT2[1:])),
         ("gpt2", per_layer, ["W_skip"], {"activation": "topk", "k": 15}, GPT2),
         ("gemma2", per_layer, ["threshold", "W_skip"], {"feature_input_hook": "ln2.hook_normalized"}, GEMMA_NORM),
@@ -292,6 +293,53 @@ def test_transcoders_on_the_hub(model, folder, weights, hub, inner):
     assert value_of("mediation", on(model, f"lab/planted:{inner}")) == near(value_of("mediation", on(model, folder)))
 
 
+def listing(hub, kind, entries):
+    """The branch `late` gets a config that lists files of `early`."""
+    listed = [f"hf://lab/planted/{entry}?revision=early" if "//" not in entry else entry for entry in entries]
+    config = {"model_kind": kind, **HOOKS, "transcoders": listed}
+    (folder := hub / "snapshots" / ("b" * 40) / hub.parent.parent.name).mkdir()  # a model remembers sources by name
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    return f"lab/planted@late:{folder.name}"
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "optional"),
+    [
+        (per_layer, "params_{}.npz", ["threshold"]),
+        (per_layer, "params_{}.safetensors", ["threshold", "W_skip"]),
+        (per_layer, "layer_{}.safetensors", ["W_skip"]),
+        (cross_layer, "params_{}.safetensors", ["threshold", "W_skip"]),
+    ],
+)
+def test_transcoders_that_a_config_only_lists(tiny_folder, model, hub, write, name, optional):
+    """Gemma Scope's matrices multiply from the right, and its cross-layer decoders have rows for earlier layers too."""
+    weights, place = random_weights(write is cross_layer, optional=optional), hub / "snapshots" / ("a" * 40)
+    if name.startswith("layer"):
+        per_layer(place, **weights)
+    for layer in range(3) if name.startswith("params") else ():
+        own = {key: tensors[layer] for key, tensors in weights.items()}
+        own["W_enc"] = own["W_enc"].T
+        own |= {"affine_skip_connection": own.pop("W_skip").T} if "W_skip" in own else {}
+        own |= {"W_dec": torch.cat([torch.ones(20, layer, 32), own["W_dec"]], 1)} if write is cross_layer else {}
+        if name.endswith("npz"):
+            np.savez(place / name.format(layer), **own)
+        else:
+            save_file({key.lower(): one.contiguous() for key, one in own.items()}, place / name.format(layer))
+    kind = "cross_layer_transcoder" if write is cross_layer else "transcoder_set"
+    subject = on(model, listing(hub, kind, map(name.format, range(3))))
+    hand, entries = ByHand(tiny_folder("gpt2"), weights), {**CHOSEN, ("error", 2): slice(None)}
+    found = subject.clean.patch([*subject.sites(), Site(Feature("t.2", ERROR))], subject.twin).score.values
+    assert found == near([hand.score(e, taking(hand.values(e.twin), entries)) for e in subject.examples])
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"), [(["a", "b"], "lists 2 transcoders"), (["a", "b", "//tmp/c.npz"], "files on the hub")]
+)
+def test_a_list_of_other_layers_or_of_local_files_is_refused(model, hub, entries, message):
+    with pytest.raises(ValueError, match=message):
+        on(model, listing(hub, "transcoder_set", entries))
+
+
 def changed(file, **tensors):
     save_file({key: own.clone() for key, own in (load_file(file) | tensors).items() if own is not None}, file)
 
@@ -314,7 +362,10 @@ def configured(folder, **keys):
         (lambda f: (f / "W_dec_1.safetensors").unlink(), "lacks W_dec_1"),
         (lambda f: (f / "W_dec_1.safetensors").write_text("version https"), "cannot be used"),
         (lambda f: changed(f / "W_enc_1.safetensors", b_dec_1=None), "lacks b_dec"),
-        (lambda f: changed(f / "W_enc_1.safetensors", W_skip_1=torch.eye(32)), "holds W_skip_1"),
+        (lambda f: changed(f / "W_enc_1.safetensors", W_skip_1=torch.eye(32)), "lacks W_skip"),
+        (lambda f: configured(f, scan="lab/scope//clt/wide_affine"), "lacks W_skip"),
+        (lambda f: configured(f, scan_name="lab/scope//clt/wide_affine@main"), "lacks W_skip"),
+        (lambda f: changed(f / "W_enc_1.safetensors", W_gate_1=torch.eye(32)), "holds W_gate_1"),
         (lambda f: changed(f / "W_dec_1.safetensors", W_dec_1=torch.ones(20, 3, 32)), r"not \[20, 2, 32\]"),
         (lambda f: changed(f / "W_enc_1.safetensors", W_enc_1=torch.ones(20, 32) / 0), "not all finite"),
         (lambda f: cross_layer(f, **random_weights(True, d=24)), "vectors of 24 numbers"),

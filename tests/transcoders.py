@@ -7,10 +7,11 @@ from safetensors.torch import save_file
 HOOKS = {"feature_input_hook": "hook_resid_mid", "feature_output_hook": "hook_mlp_out"}
 
 
-def cross_layer(folder, W_enc, W_dec, b_enc=None, b_dec=None, threshold=None, **config):
+def cross_layer(folder, W_enc, W_dec, b_enc=None, b_dec=None, threshold=None, W_skip=None, **config):
     """`W_enc[i]` is (features, d), and `W_dec[i]` is (features, layers − i, d). Biases are 0 unless they are given."""
     for layer, own in enumerate(_layers(folder, "cross_layer_transcoder", config, W_enc, W_dec, b_enc, b_dec)):
         own |= {"threshold": threshold[layer].clone()} if threshold else {}
+        own |= {"W_skip": W_skip[layer].T.contiguous()} if W_skip else {}  # here the input is multiplied from the left
         save_file({f"W_dec_{layer}": own.pop("W_dec")}, folder / f"W_dec_{layer}.safetensors")
         save_file({f"{name}_{layer}": tensor for name, tensor in own.items()}, folder / f"W_enc_{layer}.safetensors")
     return folder

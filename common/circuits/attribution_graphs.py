@@ -18,7 +18,10 @@ DEFAULT_DICTIONARY = "transcoder"
 MOST_PINS = 1000
 _WITHOUT_PINS = 20  # so many features are taken
 _ID = re.compile(r"(\d{1,4})_(\d{1,9})_(\d{1,6})")
-
+_ON_HUB = re.compile(r"([\w-][\w.-]*/[\w.-]+)(?://?([\w./-]+))?(@[\w./-]+)?")
+_GEMMA_SCOPE = "mwhanna/gemma-scope-transcoders"
+_SHORT_NAMES = {"gemma": _GEMMA_SCOPE, "llama": "mntss/transcoder-Llama-3.2-1B"}  # circuit-tracer's
+_SOURCE_SETS = {("gemma-2-2b", "gemmascope-transcoder-16k"): _GEMMA_SCOPE}  # Neuronpedia's, for each of its models
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -134,13 +137,15 @@ def claim_of_graph(document: Any, where: str, name: str, flags: GraphFlags) -> C
     role_of = {str(pin): pin.role for pin in pins} | {top: OUTPUT}
     joined = ((role_of.get(link.source), role_of.get(link.target)) for link in links if link.weight)
     pathways = [Pathway(*ends) for ends in sorted({(a, b) for a, b in joined if a and b and a != b})]
-    return replace(_claim(name, graph, pathways, transcoders), caveats=tuple(caveats))
+    place = _SHORT_NAMES.get(transcoders or "", transcoders)
+    place = place or _SOURCE_SETS.get((about.scan, info.neuronpedia_source_set or ""))
+    return replace(_claim(name, graph, pathways, place), caveats=tuple(caveats))
 
 
 def _claim(name: str, graph: PinnedGraph, pathways: Sequence[Pathway], transcoders: str | None) -> Circuit:
     """Only a name on the hub is taken from a graph, which may come from anyone and must not point at a folder."""
-    on_hub = re.fullmatch(r"([\w-][\w.-]*/[\w.-]+)(?://?([\w./-]+))?", transcoders or "")
-    dictionaries = ((graph.dictionary, f"{on_hub[1]}:{on_hub[2] or ''}"),) if on_hub else ()
+    on_hub = _ON_HUB.fullmatch(transcoders or "")
+    dictionaries = ((graph.dictionary, f"{on_hub[1]}{on_hub[3] or ''}:{on_hub[2] or ''}"),) if on_hub else ()
     source = f"An attribution graph of {graph.made_for}"
     return Circuit(name, (), tuple(pathways), source=source, level="features", dictionaries=dictionaries).pinning(graph)
 

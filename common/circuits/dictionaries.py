@@ -11,7 +11,7 @@ from ..units.latents import DICTIONARY_NAME
 
 Sources = tuple[tuple[str, str], ...]  # a name, and a folder or a place on the hub
 
-_ON_HUB = re.compile(r"[\w.-]{2,}(/[\w.-]+)?:[\w./-]*")
+_ON_HUB = re.compile(r"[\w.-]{2,}(/[\w.-]+(@[\w./-]+)?)?:[\w./-]*")
 
 
 def sources_of(pairs: Iterable[tuple[str, str]], where: str) -> Sources:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 import yaml
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, PositiveInt, ValidationError
 from safetensors import safe_open
 from torch import Tensor
 
@@ -24,6 +24,7 @@ _INPUTS = {
 }
 _OUTPUTS = {"hook_mlp_out": Signal.MLP_ADDED, "mlp.hook_out": Signal.MLP}
 _MATRICES, _NEEDED = ("W_enc", "W_dec"), ("W_enc", "b_enc", "W_dec", "b_dec")
+_CROSS_LAYER_KEYS = (*_NEEDED, "threshold", "W_skip")
 _PER_LAYER_KEYS = {name: name for name in (*_NEEDED, "W_skip", "k")} | {"activation_function.threshold": "threshold"}
 
 
@@ -36,6 +37,9 @@ class Config(BaseModel):
     model_name: str | None = None
     activation: Literal["relu", "jump_relu", "jumprelu", "topk"] | None = None
     k: PositiveInt | None = None
+    transcoders: list[str] | None = None  # the layers' files, if they lie in other repositories
+    # Where circuit-tracer copied it from.
+    scan: str | list[str] | None = Field(None, validation_alias=AliasChoices("scan", "scan_name"))
 
     model_config = {"protected_namespaces": ()}
 
@@ -51,18 +55,12 @@ class Config(BaseModel):
 
 def config_in(folder: Path) -> Config:
     try:
-        config = Config.model_validate(document := yaml.safe_load((folder / CIRCUIT_TRACER).read_bytes()))
+        config = Config.model_validate(yaml.safe_load((folder / CIRCUIT_TRACER).read_bytes()))
     except ValidationError as error:
         problem = error.errors()[0]
         given = f" is {problem['input']}" if isinstance(problem["input"], str | int) else ""
         key = "".join(map(str, problem["loc"])) or "the content"
         raise InputError(f"in its {CIRCUIT_TRACER}, {key}{given}: {problem['msg']}.") from error
-    if "transcoders" in document:
-        raise InputError(
-            f"its {CIRCUIT_TRACER} lists `transcoders` that lie elsewhere, and those are not fetched. Name a folder "
-            f"that holds {config.files[0].format(0)} and the rest. circuit-tracer's save_transcoders_to_cache "
-            "writes one."
-        )
     if config.is_cross_layer and config.activation == "topk":
         raise InputError("it is a cross-layer transcoder with TopK, which circuit-tracer would not run as one.")
     return config
@@ -71,6 +69,11 @@ def config_in(folder: Path) -> Config:
 def read_transcoders(folder: Path, model: Model) -> list[Transcoder]:
     """Return one for each of the model's layers."""
     config, n_layers = config_in(folder), model.graph.n_layers
+    if config.transcoders:
+        raise InputError(
+            f"its {CIRCUIT_TRACER} lists `transcoders` that lie elsewhere, which are fetched only for a config on the "
+            "hub. Name it there, as OWNER/REPOSITORY:FOLDER."
+        )
     if (count := len(list(folder.glob(config.files[0].format("[0-9]*"))))) != n_layers:
         raise InputError(
             f"it has {count} files like {config.files[0].format(0)}, and {model.name} has {n_layers} layers. Give "
@@ -81,12 +84,18 @@ def read_transcoders(folder: Path, model: Model) -> list[Transcoder]:
     layers: list[Transcoder] = []
     for layer in range(n_layers):
         layers.append(_layer(folder, config, layer, tuple(layers) if config.is_cross_layer else (), model))
+    skips = {one.skip is not None for one in layers}
+    if config.is_cross_layer and False in skips and (True in skips or "_affine" in str(config.scan)):
+        raise InputError(
+            "it lacks W_skip, which some releases of circuit-tracer leave out of their copies, so its errors would be "
+            "wrong. Name the original on the hub, as OWNER/REPOSITORY:FOLDER."
+        )
     return layers
 
 
 def _layer(folder: Path, config: Config, layer: int, earlier: tuple[Transcoder, ...], model: Model) -> Transcoder:
     like = torch.empty(0, device=model.device, dtype=torch.promote_types(model.dtype, torch.float32))
-    keys = {f"{name}_{layer}": name for name in (*_NEEDED, "threshold")} if config.is_cross_layer else _PER_LAYER_KEYS
+    keys = {f"{name}_{layer}": name for name in _CROSS_LAYER_KEYS} if config.is_cross_layer else _PER_LAYER_KEYS
     shapes, small, stored = dict[str, tuple[int, ...]](), dict[str, Tensor](), dict[str, StoredRows]()
     for path in (folder / name.format(layer) for name in config.files):
         if not path.is_file():
@@ -104,6 +113,8 @@ def _layer(folder: Path, config: Config, layer: int, earlier: tuple[Transcoder, 
     _check_shapes(shapes, (reach,) if config.is_cross_layer else (), layer, model)
     for name in (name for name, tensor in small.items() if tensor.isnan().any()):
         raise InputError(f"its {name} of layer {layer} are not all numbers.")
+    if config.is_cross_layer and "W_skip" in small:  # circuit-tracer multiplies by this one without transposing it
+        small["W_skip"] = small["W_skip"].T
     reads, width = _INPUTS[config.feature_input_hook], len(small["b_enc"])
     if reads == Signal.NORMALIZED and model.centres:  # HookedTransformer's comes after a LayerNorm's gain and bias
         reads = Signal.MLP_INPUT

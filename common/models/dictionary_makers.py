@@ -28,6 +28,7 @@ from .bases import LoadedDictionary
 from .circuit_tracer import config_in, read_transcoders
 from .dictionary_sites import check_transcoder, extent_of, point_named
 from .gemma_scope import of_gemma_scope, of_gemma_scope_2
+from .listed_transcoders import gathered
 from .model import Model
 from .transcoders import Transcoder
 
@@ -46,7 +47,7 @@ class Candidates(NamedTuple):
 
 
 def read_dictionary(source: str, model: Model) -> Candidates | list[Transcoder]:
-    """Read it from a folder, from SAELens's RELEASE:ID, or from the hub's OWNER/REPOSITORY:FOLDER."""
+    """Read it from a folder, from SAELens's RELEASE:ID, or from the hub's OWNER/REPOSITORY[@REVISION]:FOLDER."""
     folder, dtype = Path(source), torch.promote_types(model.dtype, torch.float32)
     if not folder.is_dir():
         repository, _, inner = source.partition(":")
@@ -55,7 +56,7 @@ def read_dictionary(source: str, model: Model) -> Candidates | list[Transcoder]:
             from sae_lens import SAE
 
             return _of_saelens(SAE.from_pretrained(repository, inner).to(model.device, dtype), model)
-        folder = _downloaded(repository, inner)
+        folder = _downloaded(repository, inner, model)
     if has_transcoders(folder):
         return read_transcoders(folder, model)
     if (folder / SPARSIFY).is_file():
@@ -80,16 +81,21 @@ def read_dictionary(source: str, model: Model) -> Candidates | list[Transcoder]:
     )
 
 
-def _downloaded(repository: str, inner: str) -> Path:
+def _downloaded(repository: str, inner: str, model: Model) -> Path:
     from huggingface_hub import snapshot_download
 
+    repository, _, revision = repository.partition("@")
+
     def fetch(files: Iterable[Path]) -> Path:
-        return Path(snapshot_download(repository, allow_patterns=[file.as_posix() for file in files]), inner)
+        patterns = [file.as_posix() for file in files]
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns), inner)
 
     configs = [place / name for place in (Path(inner), *Path(inner).parents) for name in CONFIGS]
     folder = fetch([*configs, *(Path(inner, name) for name in (*WEIGHTS, CIRCUIT_TRACER))])
     if has_transcoders(folder):  # its config is checked before its many gigabytes are fetched
-        return fetch(Path(inner, name.format("[0-9]*")) for name in config_in(folder).files)
+        if (config := config_in(folder)).transcoders:
+            return gathered(config, model)
+        return fetch(Path(inner, name.format("[0-9]*")) for name in config.files)
     return folder
 
 

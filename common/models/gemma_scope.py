@@ -18,7 +18,7 @@ from .dictionary_sites import EMBEDDINGS, MLP_INPUTS, extent_of, is_site, point_
 from .model import Model
 
 _ARRAYS = ("w_enc", "b_enc", "threshold", "w_dec", "b_dec")
-_SKIP = "affine_skip_connection"
+SKIP = "affine_skip_connection"
 _HOOKS = {"res": "hook_resid_post", "mlp": "hook_mlp_out", "att": "attn.hook_z", "transcoders": "ln2.hook_normalized"}
 _PUBLISHED = re.compile(
     rf"gemma-scope-(?P<size>\d+b)-(?P<tuning>pt|it)-(?P<kind>{'|'.join(_HOOKS)})\b.*/(?:layer_(?P<layer>\d+)|embedding)/"
@@ -61,7 +61,7 @@ def of_gemma_scope_2(folder: Path, model: Model) -> LoadedDictionary:
 
 
 def _check(arrays: Mapping[str, Tensor]) -> None:
-    if arrays.keys() - {_SKIP} != set(_ARRAYS):
+    if arrays.keys() - {SKIP} != set(_ARRAYS):
         raise InputError(f"it holds {', '.join(sorted(arrays))}, and Gemma Scope's files hold {', '.join(_ARRAYS)}.")
     if arrays["w_dec"].shape != arrays["w_enc"].shape[::-1]:
         raise InputError("its decoder does not mirror its encoder. Dictionaries that span several layers do not work.")
@@ -77,6 +77,6 @@ def _dictionary(
         before = torch.addmm(own["b_enc"], vector, own["w_enc"])
         return before.relu() * (before > own["threshold"])
 
-    skip = own[_SKIP].T if _SKIP in own else None
+    skip = own[SKIP].T if SKIP in own else None
     extent = extent_of(site, output, len(own["w_dec"]))
     return LoadedDictionary(*extent, site, encode, own["w_dec"], own["b_dec"], skip, model=trained_on)
