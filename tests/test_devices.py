@@ -23,6 +23,7 @@ from circuit_assay.common.evaluation.metric import Metric
 from circuit_assay.common.evaluation.scripts import all_scripts, find_script
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.models.loading import borrow, load_model
+from circuit_assay.common.prompts.pairs import Pair
 from dictionaries import on, saelens
 from helpers import MIXED, experiment, result_of, scores
 from planted import claim
@@ -78,6 +79,12 @@ def test_a_spread_model_gives_the_same_numbers(tiny_folder, family, level, flags
     assert (backend, np.isfinite(whole).sum() >= 8) == ("hooks", True)
 
 
+ONE_WAY = [
+    Pair(f"When Mary and {name} went", f"When Anna and {name} went", ("Mary",), ("Anna",))
+    for name in ("John", "Mark", "Tom", "Ben")
+]
+
+
 def of_features(folder, kind):
     if kind == "autoencoders":
         saelens(folder / "a", "blocks.1.hook_resid_pre", dtype="float32")
@@ -110,12 +117,13 @@ def test_latents_give_the_same_numbers_when_spread_and_on_mps(tiny_folder, tmp_p
 
     def values(place):
         model = borrow(place(AutoModelForCausalLM.from_pretrained(tiny_folder("llama"))), tiny.tokenizer())
-        subject = experiment(model, "ioi", circuit, n_prompts=4, **flags)
+        subject, one_way = (experiment(model, own, circuit, n_prompts=4, **flags) for own in ("ioi", ONE_WAY))
         with model.in_use():
-            evaluations = [evaluate(metric, subject) for metric in metrics]
+            evaluations = [evaluate(metric, one_way if metric.name == "steering" else subject) for metric in metrics]
         for found in evaluations:
             if found.error:
                 raise found.error
+            assert found.result.value is not None, found.result.reason
             yield found.result.value
 
     whole = list(values(lambda model: model))

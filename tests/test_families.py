@@ -156,12 +156,19 @@ def test_a_users_bridge_gives_the_same_on_either_back_end(tiny_folder, family, i
     np.testing.assert_allclose(*(scores(random_runs(subject, 0, 20)) for subject in (usual, hooks)), atol=3e-4)
 
 
+def attention_with_float32_logits(module, queries, keys, values, mask, scaling, **_):
+    keys, values = (one.repeat_interleave(module.num_key_value_groups, 1) for one in (keys, values))
+    pattern = (queries.float() @ keys.float().mT * scaling + mask).softmax(-1).to(values)
+    return (pattern @ values).transpose(1, 2), pattern
+
+
 @pytest.mark.parametrize(("family", "backend"), [("llama", "fast"), ("llama", "hooks"), ("granite", "hooks")])
 @pytest.mark.parametrize("score", ["logit_diff", "kl"])
-def test_logits_are_not_rounded_to_the_weights_precision(tiny_model, own, family, backend, score):
+def test_logits_are_not_rounded_to_the_weights_precision(tiny_model, own, family, backend, score, monkeypatch):
     subject = experiment(tiny_model(family, "bfloat16"), MIXED[:1], "L0H0", backend=backend, score=score)
     engine, model = subject.engine, own(family, dtype=torch.bfloat16)
     logits = engine.model.logits_from(engine.record(engine.batch((0,)), engine.clean).output)[0].detach()
+    monkeypatch.setattr(f"{type(model).__module__}.eager_attention_forward", attention_with_float32_logits)
     hidden = model.model(torch.tensor([subject.examples[0].clean.tokens])).last_hidden_state[0, -1]
     exact = hidden.float() @ model.lm_head.weight.float().T / getattr(model.config, "logits_scaling", 1)
     assert (logits != logits.bfloat16()).float().mean() > 0.9

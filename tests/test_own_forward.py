@@ -105,7 +105,7 @@ def test_noise_grows_with_the_embeddings_multiplier(tiny_model, own):
     assert tiny_model("granite").embedding_deviation == pytest.approx(5 * deviation, rel=0.02)
 
 
-@pytest.mark.parametrize("family", ["olmoe", "bloom", "granite", "unscaled", "long_rope", "gemma4"])
+@pytest.mark.parametrize("family", ["olmoe", "bloom", "granite", "unscaled", "long_rope"])
 def test_no_metric_breaks_on_an_odd_model(tiny_model, family, monkeypatch):
     monkeypatch.setattr(
         "circuit_assay.common.stats.estimates.Estimate.differs_from_zero", True
@@ -221,6 +221,16 @@ def test_induction_on_pythia_does_not_hang_on_the_seed():
         values = experiment(model, "induction", "L0H0", seed=seed).clean.score.values
         assert 2 < values.mean() < 12
         assert abs(values).max() < 30
+
+
+def test_heads_may_differ_in_size_between_layers(tiny_model, monkeypatch):
+    monkeypatch.setattr("circuit_assay.common.stats.estimates.Estimate.differs_from_zero", True)  # a random model
+    monkeypatch.setattr("circuit_assay.common.engine.subspaces._STEPS", 2)
+    model = tiny_model("gemma4")
+    circuit = claim({"a": "L0H0", "b": "L1H2,L2H1"}, "a -> b", position="end", variable="position")
+    subject = experiment(model, "ioi", circuit, n_prompts=8)
+    assert (model.has_edges, result_of("das_iia", subject).value is not None) == (False, True)
+    assert result_of("intermediate_state_prediction", subject).outcome == "not_applicable"
 
 
 class Int8(torch.nn.Linear):

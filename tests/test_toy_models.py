@@ -157,7 +157,10 @@ def test_the_planted_circuit_is_found_and_a_wrong_one_keeps_nothing(relay):
     assert wrong.measure("faithfulness").value == pytest.approx(0, abs=1e-3)
     heads = ca.experiment(**relay, circuit=ca.discover(**relay)).units
     assert list(map(str, heads)) == ["L0H1", "L1H2"]
-    edges = ca.experiment(**relay, circuit=ca.discover(**relay, level="edges")).units
+    unseen = [
+        {"clean": [0, 1, filler, 4], "corrupt": [0, 2, filler, 4], "answer": 0, "wrong_answer": 1} for filler in (0, 4)
+    ]
+    edges = ca.experiment(**relay | {"prompts": unseen}, circuit=ca.discover(**relay, level="edges")).units
     assert sorted(map(str, edges)) == sorted(RELAY)
 
 
