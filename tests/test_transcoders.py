@@ -311,8 +311,9 @@ def listing(hub, kind, entries):
         (cross_layer, "params_{}.safetensors", ["threshold", "W_skip"]),
     ],
 )
-def test_transcoders_that_a_config_only_lists(tiny_folder, model, hub, write, name, optional):
+def test_transcoders_that_a_config_only_lists(tiny_folder, model, hub, tmp_path, monkeypatch, write, name, optional):
     """Gemma Scope's matrices multiply from the right, and its cross-layer decoders have rows for earlier layers too."""
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", tmp_path / "assets")
     weights, place = random_weights(write is cross_layer, optional=optional), hub / "snapshots" / ("a" * 40)
     if name.startswith("layer"):
         per_layer(place, **weights)

@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 import torch
 import yaml
-from huggingface_hub import hf_hub_download
+from huggingface_hub import cached_assets_path, hf_hub_download
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ..errors import InputError
-from ..files.digests import cache_folder
 from ..units.dictionary_files import CIRCUIT_TRACER
 from .circuit_tracer import Config
 from .gemma_scope import SKIP
@@ -26,7 +25,7 @@ _ON_HUB = re.compile(r"hf://(?P<repo_id>[\w.-]+/[\w.-]+)/(?P<filename>[\w./-]+)(
 
 
 def gathered(config: Config, model: Model) -> Path:
-    """Return a folder in our cache. A config may come from anyone, so it cannot name a local file."""
+    """Return a folder among the hub's assets. A config may come from anyone, so it cannot name a local file."""
     listed, n_layers = config.transcoders or [], model.graph.n_layers
     # circuit-tracer passes over the last entry of a cross-layer list, so that may have one to spare.
     if not n_layers <= len(listed) <= n_layers + config.is_cross_layer:
@@ -38,9 +37,10 @@ def gathered(config: Config, model: Model) -> Path:
         raise InputError("not all transcoders that it lists are files on the hub, as in hf://OWNER/REPOSITORY/FILE.")
     files = [Path(hf_hub_download(one["repo_id"], one["filename"], revision=one["revision"])) for one in places]
     # The files' paths hold their commits.
-    folder = cache_folder() / "transcoders" / hashlib.sha256(repr((config, files)).encode()).hexdigest()
+    folder = cached_assets_path(
+        "circuit-assay", "transcoders", hashlib.sha256(repr((config, files)).encode()).hexdigest()
+    )
     if not (folder / CIRCUIT_TRACER).is_file():
-        folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as work:
             for layer, file in enumerate(files):
                 for name, tensors in zip(config.files, _by_file(file, layer, config), strict=True):
