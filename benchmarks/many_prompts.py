@@ -18,10 +18,11 @@ import transformers
 
 COUNTS = (400, 4000)
 WORK = {
-    "responses": ["run", "responses", "--max-new-tokens", "8", "--match", "e"],
-    "steering": ["run", "steering", "--score", "kl"],
-    "review": ["review", "--score", "kl"],
-    "review, logit_diff": ["review"],
+    "responses": ["run", "responses", "--max-new-tokens", "8", "--match", "e", "--n-null", "3"],
+    "steering": ["run", "steering", "--n-null", "3"],
+    "steering, kl": ["run", "steering", "--score", "kl", "--strengths", "1", "--n-null", "0"],
+    "review": ["review", "--n-null", "3"],
+    "review, kl": ["review", "--score", "kl", "--strengths", "1", "--n-null", "0"],
 }
 
 
@@ -60,7 +61,7 @@ if __name__ == "__main__":
         for count in COUNTS:
             write_prompts(folder / f"{count}.csv", count)
         for name, words in WORK.items():
-            flags = [*words, "--model", model, *claim, "--n-null", "3", "--no-cache", "--prompts"]
+            flags = [*words, "--model", model, *claim, "--no-cache", "--prompts"]
             few, many = (peak_of([*flags, str(folder / f"{count}.csv")]) for count in COUNTS)
             print(
                 f"{name}: {few[0]:,.0f} MB and {many[0]:,.0f} MB, {many[0] / few[0]:.2f} times; "

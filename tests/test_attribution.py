@@ -143,3 +143,8 @@ def test_the_absolute_total_of_a_neuron_is_that_of_its_mlp_if_it_is_the_only_one
     edge = subject.graph.edge_index(*parse_edges("MLP2->logits"))
     expected = edge_attributions(subject.engine, (0,), subject.engine.twin)[0, :, edge]
     assert scores.values[0, :, latents.index(subject.units[0])] == pytest.approx(expected)
+
+
+def test_a_claim_of_all_that_is_ranked_outranks_nothing(start):
+    found = start(planted.neurons, "L0N*,L1N*", n_null=0).measure("eap")
+    assert (found.outcome, "none for it to outrank" in found.reason) == ("not_applicable", True)

@@ -180,8 +180,16 @@ def test_features_and_error_together_are_the_whole_vector(tiny_model, tmp_path, 
 @pytest.mark.parametrize(("donor", "claim"), [(Fill.ZERO, CLAIM), (Fill.MEAN, CLAIM), (Fill.ZERO, "d/*,d/error")])
 def test_zero_and_mean_ablation_spare_the_first_token(tiny_folder, tiny_model, tmp_path, backend, bos, donor, claim):
     sae = saelens(tmp_path, "blocks.1.hook_resid_pre")
-    pairs = [Pair(f"{a} and John went", f"{b} and Paul went", ("Mary",), ("John",), "a") for a, b in ("AB", "CD")]
-    subject = on(tiny_model("llama", "float64"), tmp_path, claim, pairs, backend=backend, bos=bos)
+
+    def beginning_with(*words):
+        pairs = [Pair(f"{a} and John went", f"{b} and Paul went", ("Mary",), ("John",), "a") for a, b in words]
+        return on(tiny_model("llama", "float64"), tmp_path, claim, pairs, backend=backend, bos=bos)
+
+    subject = beginning_with("AB", "CD")
+    if not bos:  # the first token then holds a part of the cause
+        with pytest.raises(NotApplicable, match=r"in the first token.*Give --bos"):
+            float(subject.clean.patch(subject.sites(), donor).score.mean())
+        subject = beginning_with("AA", "CC")
     own = AutoModelForCausalLM.from_pretrained(tiny_folder("llama"), dtype=torch.float64).requires_grad_(False)
     twins = own(torch.tensor([e.twin.tokens for e in subject.examples]), output_hidden_states=True).hidden_states[1]
     new = sae.encode(twins).mean(0) * (donor is Fill.MEAN)
@@ -194,7 +202,6 @@ def test_zero_and_mean_ablation_spare_the_first_token(tiny_folder, tiny_model, t
 
     own.base_model.layers[1].register_forward_pre_hook(ablate)
     assert subject.clean.patch(subject.sites(), donor).score.values == near(own_scores(own, subject.examples))
-    assert ("in the first token" in str(subject.caveats)) != bos
 
 
 def test_attributions_add_up_to_the_gap(tiny_model, tmp_path):

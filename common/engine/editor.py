@@ -183,10 +183,20 @@ class Editor:
             entries = entries if numbers is None else entries[numbers]
         tokens = self.batch.mask(edit.at)[places] if edit.at else places.new_ones(1, dtype=torch.bool)
         spares_first = isinstance(vector, Latent) and self._basis_of(vector.basis).spares_first_token
-        if edit.donor is Fill.OVERALL or (spares_first and is_ablation(edit.donor)):
+        if (spares_first := spares_first and is_ablation(edit.donor)) and self._covers_a_first_cause(edit.at):
+            raise NotApplicable(
+                "Some prompts differ from their twins in the first token, where features cannot be ablated to zero or "
+                "to their mean. Give --bos."
+            )
+        if edit.donor is Fill.OVERALL or spares_first:
             tokens = tokens & (places % self.batch.width > 0)
         chosen = tokens.to(own.device)[:, None] & entries
         return chosen.view(*chosen.shape, *[1] * (own.ndim - 2))
+
+    def _covers_a_first_cause(self, at: str | None) -> bool:
+        firsts = zip(self.batch.prompt_of_row, self.batch.first(at), strict=True)
+        covered = (self.batch.examples[index] for index, first in firsts if first == 0)
+        return any(example.clean.tokens[0] != example.twin.tokens[0] for example in covered)
 
 
 def _taken_from(donor: DonorValues, point: HookPoint, own: Tensor, places: Tensor) -> Tensor:

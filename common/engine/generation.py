@@ -19,7 +19,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..errors import NonFinite, NotApplicable
-from ..interventions import Computed, Donor, Fill, Intervention, Scaled, Source, Swap
+from ..interventions import Computed, Donor, Fill, Intervention, PooledAt, Scaled, Source, Swap
 from ..memo import remembered
 from ..models.hooked import Hook
 from ..models.model import Model
@@ -183,7 +183,7 @@ def _donor_values(
     engine: Engine, base: Record, prompts: Batch, donor: Donor, kind: type[Vector], vectors: Sequence[Vector]
 ) -> DonorValues:
     """Other runs are recorded in the engine's own layout, which is that of `prompts`."""
-    if isinstance(donor, Fill):
+    if isinstance(donor, Fill | PooledAt):
         return engine.donor_values(base, donor, kind, vectors)
     batch, recorded = base.batch, engine.record(prompts, base.batch.source)
     table, own = engine.donor_values(recorded, donor, kind, vectors), recorded.batch

@@ -18,10 +18,11 @@ from ..models.model import Model
 from ..models.products import upcast
 from ..models.transcoders import Transcoder
 from ..prompts.prompts import Rows
+from ..prompts.scores import answers_read
 from ..reporter import Done
 from ..units.hook_points import HookPoint, Signal
 from ..units.latents import ERROR, Latent
-from .batch import Batch
+from .batch import Batch, Positions
 from .direct import LARGE_STREAM
 from .engine import Engine, PerPrompt
 from .records import Record, Values, entries_of
@@ -54,7 +55,7 @@ def _survey_transcoders(engine: Engine, names: Sequence[Latent]) -> dict[Latent,
     def of_run(record: Record) -> dict[Latent, dict[str, Tensor]]:
         values, sums = engine.values(record, type(names[0])), {}
         assert isinstance(values, TranscoderValues)
-        places = record.batch.places_from(np.ones_like(record.batch.ends)).cpu()  # the first token has no features
+        places = _surveyed(engine, record.batch, 1).cpu()  # the first token has no features
         for name in names:
             own = values.layers[cast(Transcoder, engine.basis(name))]
             active = values[name].cpu().index_select(0, places).coalesce().double()
@@ -88,7 +89,7 @@ def survey(engine: Engine, bases: Sequence[Basis]) -> list[Survey]:
         start, found = np.minimum(start, batch.ends), [dict[str, Tensor]() for _ in bases]
 
         def add(index: int, batch: Batch, read: Tensor, value: Tensor, places: Tensor) -> Tensor:
-            counted = torch.isin(places, batch.places_from(start)).to(value.device)
+            counted = torch.isin(places, _surveyed(engine, batch, start)).to(value.device)
             reads, values = read[counted], value[counted]
             for part in bases[index].slices(len(reads)):
                 _add_to(found[index], _sums(bases[index], reads[part], values[part]))
@@ -106,6 +107,15 @@ def survey(engine: Engine, bases: Sequence[Basis]) -> list[Survey]:
         for total, own in zip(totals, found, strict=True):
             _add_to(total, own)
     return list(map(_survey, totals))
+
+
+def _surveyed(engine: Engine, batch: Batch, first: int | Positions) -> Tensor:
+    """Return the places of the prompts' tokens, and of those in the answers that the score reads."""
+    answers = (
+        (index, answer) for index in batch.indices for answer in answers_read(engine.score, engine.examples[index])
+    )
+    within = np.unique([place for index, answer in answers for place in batch.answer_places(index, answer)[1:]])
+    return torch.cat([batch.prompt_places(first), batch.tensor(within.astype(np.int64))])
 
 
 def _sums(basis: Basis, read: Tensor, value: Tensor) -> dict[str, Tensor]:
@@ -166,9 +176,8 @@ def by_token(engine: Engine, rows: Rows, latents: Sequence[Latent]) -> dict[int,
         for source in (engine.clean, engine.twin):
             record = engine.record(batch, source)
             tokens, values = record.batch.tokens(source), engine.values(record, type(latents[0]))
-            places = record.batch.places_from(
-                (tokens[:, 0] == engine.model.tokenizer.bos_token_id).long().cpu().numpy()
-            )
+            has_bos = (tokens[:, 0] == engine.model.tokenizer.bos_token_id).long().cpu().numpy()
+            places = _surveyed(engine, record.batch, has_bos)
             columns = [_of(latent, values).cpu()[places.cpu()] for latent in latents]
             columns = [own.norm(dim=1) if own.shape[1] > 1 else own[:, 0] for own in columns]
             found += zip(tokens.flatten()[places].tolist(), upcast(torch.stack(columns, 1)).numpy(), strict=True)

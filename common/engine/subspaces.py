@@ -156,7 +156,11 @@ def train_directions(
     generator, done, found = torch.Generator().manual_seed(seed), engine.reporter.progress(), []
     for (whole, at), width in widths.items():
         assert isinstance(whole, Direction)
-        parameter = torch.randn(rank, width, generator=generator).to(engine.model.device).requires_grad_()
+        # Descent magnifies rounding, and torch's float32 draws differ in their last digit between processors.
+        start = torch.randn(rank, width, generator=generator, dtype=torch.float64)
+        parameter = (
+            start.to(torch.promote_types(engine.model.dtype, torch.float32)).to(engine.model.device).requires_grad_()
+        )
         site = Site(Direction(Subspace(whole.subspace.point, "trained", rows=parameter), 0), at)
         runs = [Intervention(engine.clean).patched([site], engine.twin)]
         groups = _groups(rows, seed)

@@ -66,13 +66,12 @@ class FeatureLevel(LatentLevel):
         from ..engine.latent_readings import surveys
 
         dictionaries, model, found = self.dictionaries, engine.model.name, surveys(engine, Feature)
-        if any(example.clean.tokens[0] != example.twin.tokens[0] for example in engine.examples):
+        has_transcoder = any(self._source(basis) != basis.owner for basis in dictionaries)
+        if has_transcoder and any(example.clean.tokens[0] != example.twin.tokens[0] for example in engine.examples):
             yield (
-                "Some prompts differ from their twins in the first token, which zero and mean ablation of features "
-                "leave alone. Give --bos to have that word ablated too."
+                "Some prompts differ from their twins in the first token. A transcoder has no features there, so only "
+                "its errors carry that difference. Give --bos."
             )
-            if any(self._source(basis) != basis.owner for basis in dictionaries):
-                yield "A transcoder has no features at the first token, so only its errors carry that difference."
         for name in dict.fromkeys(map(self._source, dictionaries)):
             layers = [basis for basis in dictionaries if self._source(basis) == name]
             if (own := dictionaries[layers[0]].model) and not may_be_same_model(own, model):

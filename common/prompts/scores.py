@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from .encoding import Encoder
-from .pairs import Example, Score
+from .pairs import Example, Score, Tokens
 
 ScoreFunction = Callable[..., Any]  # it takes the logits at the last token and those prompts' rows, and gives scores
 ANSWER_LOGITS = "answer_logits"  # a further parameter, by which it asks for the logits at every token of the answers
@@ -32,6 +32,15 @@ class OwnScore:
 
 
 Scoring = Score | OwnScore
+
+
+def answers_read(score: Scoring, example: Example) -> tuple[Tokens, ...]:
+    """Return the answers whose later tokens the score looks at."""
+    if isinstance(score, OwnScore):
+        return example.answers[:1] if score.wants_answer_logits else ()
+    if score in (Score.KL, Score.AGREEMENT):
+        return ()
+    return example.answers + (example.wrong_answers if score.is_contrast else ())
 
 
 def row_of(example: Example, encoder: Encoder) -> dict[str, Any]:

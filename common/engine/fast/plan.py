@@ -34,7 +34,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from ...interventions import Fill, Intervention, Source, Swap
+from ...interventions import Fill, Intervention, Source, Swap, is_ablation
 from ...prompts.pairs import END
 from ...units.graph import Edge, Graph, Kind, Node
 from ...units.hook_points import EVERY, HookPoint, Signal
@@ -132,7 +132,7 @@ def needed_heads(branches: Sequence[Branch], graph: Graph) -> dict[tuple[Branch,
             heads = set(range(graph.n_heads))
             for at, donor, entries, within in branch.run.edits.get(Signal.HEADS.at(layer), ()):
                 written = range(graph.n_heads) if EVERY in entries else entries
-                if within or not (isinstance(donor, Source) or donor in (Fill.MEAN, Fill.POOLED, Fill.ZERO)):
+                if within or not (isinstance(donor, Source) or is_ablation(donor)):
                     heads.update(written)
                 elif at is None:
                     heads.difference_update(written)
