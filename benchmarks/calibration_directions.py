@@ -37,7 +37,7 @@ METHODS, SHARING = ("mean-difference", "probe", "das"), 10  # so many random cla
 
 
 def on_prompts(model: Model, seed: int) -> Experiment:
-    settings = Settings(seed=seed, site=STREAM, at="end")
+    settings = Settings(seed=seed, site=STREAM, at="end", variable="cue")
     inputs = read_inputs(settings, InMemory(model, prompts=planted.varied_rows(50, seed)))
     (experiment,) = Evaluator(settings, inputs, Reporter()).without_circuits.values()
     return experiment
@@ -49,7 +49,7 @@ def claims(other: Experiment, seed: int) -> Iterator[tuple[str, Circuit]]:
     yield "planted", true
     yield "illusion", from_vector_flags(planted.ILLUSION, NEURONS, "end", None)
     for method in METHODS:
-        yield f"found by {method}", discover(other, Search(method, variable="cue")).circuit
+        yield f"found by {method}", discover(other, Search(method)).circuit
     for circuit in random_circuits(fitted(other, true), SHARING):
         yield "random, by covariance", circuit
     for vector in np.random.default_rng(seed).normal(size=(SHARING, planted.WIDTH)):

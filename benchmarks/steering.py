@@ -46,7 +46,8 @@ def plain_curves(
     engine, examples, block = experiments[0].engine, experiments[0].examples, model.transformer.h[LAYER]
     batch, rows = engine.batch(experiments[0].rows), torch.arange(len(examples))
     ends = torch.tensor([len(example.clean.tokens) - 1 for example in examples])
-    positions, streams = torch.arange(batch.width), []
+    positions = torch.arange(batch.width)
+    signs = torch.tensor([1 if example.variables["sentiment"] == "positive" else -1 for example in examples])
     labelled = (
         positions <= ends[:, None]
         if at == "all"
@@ -59,11 +60,10 @@ def plain_curves(
             hidden = model.transformer(batch.tokens(source), use_cache=False).last_hidden_state
         return float(-model.lm_head(hidden[rows, ends]).gather(1, answers).diff().mean())
 
-    high, low = (score(one, lambda stream: streams.append(stream) or stream) for one in (engine.clean, engine.twin))
+    high, low = (score(one, lambda stream: stream) for one in (engine.clean, engine.twin))
     found = []
     for one, own in zip(experiments, strengths, strict=True):
         vector = torch.tensor(one.units[0].subspace.rows[0]).float()
-        signs = ((streams[0] - streams[1]) @ vector * labelled).sum(1).sign()
         push = own * (signs[:, None] * labelled)[..., None] * vector
         found.append([score(engine.twin, partial(torch.add, step * push)) for step in STEPS])
     return (np.array(found) - low) / (high - low)

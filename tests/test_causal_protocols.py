@@ -143,8 +143,8 @@ def test_a_head_that_only_zero_ablation_notices_is_not_stable(measure):
 
 
 def test_stability_has_no_value_where_an_ablation_of_all_heads_does_nothing(measure):
-    """Every prompt has the cue, so resampling changes nothing."""
-    assert measure("sigma_ablation", planted.chain, "L1H0").outcome == "not_applicable"
+    """No prompt has the cue, so every head's output is 0 already."""
+    assert measure("sigma_ablation", planted.chain, "L1H0", planted.both_ways(48)[24:]).outcome == "not_applicable"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 
 import circuit_assay
 import planted
-from circuit_assay import Site
+from circuit_assay import NotApplicable, Site
 from circuit_assay.common.interventions import Fill
 from circuit_assay.common.prompts.pairs import Pair
 from circuit_assay.common.units.latents import ERROR, Feature

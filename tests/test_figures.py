@@ -63,7 +63,9 @@ def report_of(plant_folder, tiny_folder):
         "chain": lambda: on(planted.chain, circuit=planted.claim(ROLES, *PATHWAYS), n_null=3),
         "shares": lambda: on(planted.shares, circuit={"heads": "L0H0,L1H5", "scores": SCORES}),
         "backup": lambda: on(planted.backup, circuit=planted.claim({"main_head": "L0H0"}), prompts=planted.rows()),
-        "direction": lambda: on(planted.directions, prompts=planted.varied_rows(12, 0), n_null=2, **direction),
+        "direction": lambda: on(
+            planted.directions, prompts=planted.varied_rows(12, 0), n_null=2, variable="cue", **direction
+        ),
         "tiny": lambda: circuit_assay.experiment(model=tiny_folder("gpt2"), tasks="ioi", heads="L0H0", n_prompts=12),
     }
     started = cache(lambda name: starts[name]())

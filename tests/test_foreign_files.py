@@ -112,13 +112,16 @@ def test_auto_circuit_prompts(saved):
     assert (pair.answers, pair.wrong_answers, pair.positions) == ((" x", " y"), (" z",), {"s1": 0})
 
 
-def test_another_tokenizers_ids_are_decoded_and_warned_of(cli, plant_folder, saved):
-    rows = [f"{pair.clean},{pair.twin},6,7" for pair in planted.pairs()] + ["on w0 ?,off w0 ?,99999,7"]
-    prompts = saved("p.csv", "\n".join(["clean,corrupted,correct_idx,incorrect_idx", *rows]))
-    status, out, err = cli(
-        "run", "mediation", "--model", plant_folder(planted.chain), "--prompts", prompts, "--heads", "0.0"
-    )
-    assert (status, "'w0', not 'w1'" in err, "Skipped 1 of 25" in err) == (0, True, True)
+def test_answers_as_ids_are_shown_decoded_and_another_tokenizers_are_refused(cli, plant_folder, saved):
+    def run(rows):
+        prompts = saved("p.csv", "\n".join(["clean,corrupted,correct_idx,incorrect_idx", *rows]))
+        return cli("run", "mediation", "--model", plant_folder(planted.chain), "--prompts", prompts, "--heads", "0.0")
+
+    rows = [f"{pair.clean},{pair.twin},6,7" for pair in planted.pairs()]
+    status, _, err = run([*rows, "on w0 ?,off w0 ?,99999,7"])
+    assert (status, "token 99999 is not among" in err, "for another tokenizer" in err) == (2, True, True)
+    status, out, err = run(rows)
+    assert (status, "'w0', not 'w1'" in err) == (0, True)
     assert "does not do this task" in out
 
 

@@ -67,10 +67,12 @@ def test_a_head_counts_only_at_its_declared_position(measure):
     assert (at("end"), at("cue"), at("cue+3"), at("cue", positions="all")) == near((1, 0, 1, 1))
 
 
-@pytest.mark.parametrize(("ablation", "lost"), [("twin", 1), ("mean", 1), ("zero", 1), ("resample", 0)])
+@pytest.mark.parametrize(("ablation", "lost"), [("twin", 1), ("mean", 5 / 8), ("zero", 3 / 4), ("resample", 1 / 2)])
 def test_each_ablation_takes_its_own_donor(measure, ablation, lost):
-    """Every prompt has the cue, so another prompt is as good as the prompt itself."""
-    assert measure("mediation_v2", planted.chain, "L1H0", ablation=ablation).value == near(lost)
+    """Three of the four prompts of each template have the cue, and each is resampled from the next."""
+    on, off = planted.both_ways(36)[:18], planted.both_ways(36)[18:24]
+    pairs = [replace(pair, template=str(number % 6)) for number, pair in enumerate(on + off)]
+    assert measure("mediation_v2", planted.chain, "L1H0", pairs, ablation=ablation).value == near(lost)
 
 
 def test_no_effect_is_not_applicable_and_never_zero(measure):

@@ -297,3 +297,9 @@ def test_a_false_target_is_no_right_answer(saved, column, cells, message):
 def test_a_fact_in_json_is_read_as_typed(saved, fact, prompt):
     (pair,) = bare(saved, "p.json", json.dumps([fact]))
     assert (pair.clean, pair.positions) == (prompt, {"subject": (prompt.index("Rome") + 3, 4)})
+
+
+def test_lists_of_ids_that_a_table_has_made_texts_are_refused(cli, on_chain, saved):
+    table = saved("ids.csv", 'clean,corrupt,answer,wrong_answer\n"[4, 6, 1]","[5, 6, 1]",2,3')
+    status, _, err = cli("run", "task_gap", *on_chain[:4], "--prompts", table, "--heads", "L0H0")
+    assert (status, "looks like a list of token ids" in " ".join(err.split())) == (2, True)

@@ -87,6 +87,8 @@ def test_a_bad_search_is_refused(discover, flags, message):
 @pytest.mark.parametrize("level", ["heads", "nodes", "edges"])
 def test_a_discovered_file_runs_at_its_level_and_has_a_curve(cli, on_chain, tmp_path, name, level):
     assert cli("discover", *on_chain, "--level", level, "--out", tmp_path / name)[0] == 0
+    with on_chain[-1].open("a") as file:
+        file.writelines(f"\n{pair.clean},{pair.twin},yes,no" for pair in planted.pairs(36)[24:])
     flags = *on_chain, "--circuit", tmp_path / name, "--n-null", 0, "--json"
     kept, curve = (json.loads(cli("run", m, *flags)[1])["results"][0] for m in ("faithfulness", "faithfulness_curve"))
     assert (kept["level"], kept["value"], curve["quantities"]["signed_per_share"]["20.0%"]) == (level, near(1), near(1))

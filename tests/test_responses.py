@@ -148,7 +148,7 @@ def test_the_end_covers_the_new_tokens_and_other_labels_do_not(loaded, backend):
     assert len(set(map(tuple, seen))) == 3
 
 
-def test_the_mean_is_over_all_tokens_and_a_twin_serves_within_the_prompt(loaded):
+def test_the_mean_is_that_of_the_claims_position_and_a_twin_serves_within_the_prompt(loaded):
     model, twins = loaded("llama"), [text.replace("When", "Paul and Kate and") for text in TEXTS]
     rows = [{"clean": text, "corrupt": twin} for text, twin in zip(TEXTS, twins, strict=True)]
     claim, mlp = {"roles": {"a": {"mlps": [0], "position": "end"}}}, Vector(parts(model, 0)[2], False)
@@ -156,7 +156,7 @@ def test_the_mean_is_over_all_tokens_and_a_twin_serves_within_the_prompt(loaded)
     with mlp.edited(lambda value: outputs.append(value[0].detach()) or value):
         for twin in twins:
             model(torch.tensor([ids_of(twin)]))
-    mean = torch.cat([output[1:] for output in outputs]).mean(0)
+    mean = torch.cat([output[-1:] for output in outputs]).mean(0)
     expected = by_hugging_face(model, [(mlp, at_positions(lambda x: mean.expand_as(x), (-1, None).__contains__))])
     found = subject.measure("responses", ablation="mean", max_new_tokens=LENGTH).quantities["patched_responses"]
     assert list(found.values()) == [tokenizer().decode(tokens, skip_special_tokens=True) for tokens in expected]

@@ -230,7 +230,12 @@ def test_the_methods_are_those_of_the_run(reviewed, start):
         parallel, prompts=[{k: v for k, v in row.items() if k != "corrupt"} for row in ROWS], twins="none", n_null=3
     )
     phrases = {
-        usual: ["3 heads", "48 prompts of 4 templates", "activations by their values on the twin", "with 29 random"],
+        usual: [
+            "3 heads",
+            "48 distinct prompts of 4 templates",
+            "activations by their values on the twin",
+            "with 29 random",
+        ],
         other: ["30 prompts", "activations by zero", "No random claims were run", "The seed was 7"],
         untwinned: ["all heads replaced by their mean", "with 3 random"],
     }

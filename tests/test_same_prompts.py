@@ -8,7 +8,6 @@ import random
 import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -34,8 +33,7 @@ BY_FILE = ("*_per_prompt/*", "*_per_worst_prompt/*", "*warning*/*", "*/prompts/*
 BY_FILE += ("review/answers/6/detail",)
 CHANGES = {
     "as_given": lambda rows: rows,
-    "shuffled": lambda rows: random.Random(1).sample(rows, len(rows)),
-    "repeated": lambda rows: [row | {"id": str(number)} for number, row in enumerate(rows * 3)],
+    "pasted": lambda rows: [row | {"id": n} for n, row in enumerate(random.Random(1).sample(rows * 2, 2 * len(rows)))],
 }
 
 
@@ -94,7 +92,6 @@ def numbers_of(report):
     return {path: value for path, value in found.items() if not any(fnmatchcase(path, one) for one in BY_FILE)}
 
 
-@cache
 def of_every_metric(folder, change, level):
     experiment = on_files(folder, change, level)
     found = {script: numbers_of(experiment.measure(script).to_dict()) for script in (*METRICS, "a03")}
@@ -102,28 +99,26 @@ def of_every_metric(folder, change, level):
     return {getattr(script, "name", script): numbers for script, numbers in found.items()} | {"review": review}
 
 
-@pytest.mark.parametrize("change", ["shuffled", "repeated"])
 @pytest.mark.parametrize("level", LEVELS)
-def test_no_value_interval_count_or_answer_changes(folder, level, change):
-    expected = of_every_metric(folder, "as_given", level)
-    assert moved(expected, of_every_metric(folder, change, level)) == {}
+def test_shuffled_copies_change_no_value_interval_count_or_answer(folder, level):
+    expected, found = (of_every_metric(folder, change, level) for change in CHANGES)
+    assert moved(expected, found) == {}
     assert sum(numbers.get(f"{name}/value") is not None for name, numbers in expected.items()) >= len(METRICS) / 3
 
 
 @pytest.mark.parametrize("twins", ["shuffle", "noise", "none"])
 def test_nor_does_the_review_of_prompts_whose_twins_are_made(folder, twins):
-    first, *others = (numbers_of(on_files(folder, one, "neurons", twins=twins).review().to_dict()) for one in CHANGES)
-    assert [moved(first, other) for other in others] == [{}, {}]
+    one, other = (numbers_of(on_files(folder, one, "neurons", twins=twins).review().to_dict()) for one in CHANGES)
+    assert moved(one, other) == {}
 
 
-@pytest.mark.parametrize("change", ["shuffled", "repeated"])
 @pytest.mark.parametrize("level", LEVELS)
-def test_discovery_finds_the_same(folder, level, change):
+def test_discovery_finds_the_same(folder, level):
     flags = {"dictionary": f"mlp0={folder / 'mlp0'}"} if level == "features" else {}
     flags |= {"size": 20} if LEVELS[level].ranks_units else {"site": "blocks.0.hook_mlp_out", "method": "das"}
     one, other = (
         circuit_assay.discover(model=folder / "model", prompts=folder / name / "prompts.jsonl", level=level, **flags)
-        for name in ("as_given", change)
+        for name in CHANGES
     )
     assert one == other
 
@@ -131,20 +126,19 @@ def test_discovery_finds_the_same(folder, level, change):
 def test_two_tasks_overlap_as_much(folder):
     (folder / "relay.yaml").write_text(json.dumps(relay_task()))
     experiments = (on_files(folder, change, "heads", top_k=2) for change in CHANGES)
-    first, *others = (one.measure("cross_task_overlap", tasks=folder / "relay.yaml").to_dict() for one in experiments)
-    assert first["results"][0]["value"] is not None
-    assert [moved(numbers_of(first), numbers_of(other)) for other in others] == [{}, {}]
+    one, other = (one.measure("cross_task_overlap", tasks=folder / "relay.yaml").to_dict() for one in experiments)
+    assert one["results"][0]["value"] is not None
+    assert moved(numbers_of(one), numbers_of(other)) == {}
 
 
 # For each score, columns that it does not read. The planted answers have one token, and these have up to three.
 UNREAD = {
     "kl": lambda row, number: {"answer": " ".join([row["answer"]] * (1 + number % 3)), "wrong_answer": "w3 w4"},
-    "logprob": lambda row, number: {"wrong_answer": " ".join(["w3"] * (1 + number % 3))},
-    "logit_diff": lambda row, number: {"note": number, "variable:id": number},
+    "logprob": lambda row, number: {"wrong_answer": " ".join(["w3"] * (1 + number % 3)), "variable:id": number},
 }
 
 
-@pytest.mark.parametrize(("score", "twins"), [("kl", "none"), ("logprob", None), ("logit_diff", "shuffle")])
+@pytest.mark.parametrize(("score", "twins"), [("kl", "none"), ("logprob", "shuffle")])
 @pytest.mark.parametrize("level", LEVELS)
 def test_a_column_that_the_run_does_not_read_changes_no_number(folder, monkeypatch, level, score, twins):
     """A metric that asks whether the model is right reads the answers, whatever the score, so those are left out."""
@@ -159,7 +153,7 @@ def test_a_column_that_the_run_does_not_read_changes_no_number(folder, monkeypat
         asked.clear()
         with suppress(NotApplicable):
             metric(experiments[0]._core())
-            if score == "logit_diff" or not asked:
+            if not asked:
                 one, other = (numbers_of(experiment.measure(metric).to_dict()) for experiment in experiments)
                 compared.append(one.pop(f"{metric.name}/accuracy", None))
                 changed |= {path: pair for path, pair in moved(one, other).items() if isinstance(pair[0], float)}

@@ -41,7 +41,7 @@ def test_copies_of_one_sentence_are_called_that(tiny_folder, is_one_text):
     rows = [{"clean": text, "corrupt": f"{text} Tom"} for text in texts]
     subject = circuit_assay.experiment(model=tiny_folder("gpt2"), prompts=rows, heads="L0H0", score="kl", n_null=0)
     _, warnings, paper = review_of(subject)
-    said = "differ in only 1 of their 9 words. So the intervals are for other words in those places"
+    said = "differ in only about 1 of their 9 words, so the intervals hold just for other words there"
     assert (said in " ".join(warnings), said in paper, "differ in only" in paper) == (is_one_text,) * 3
 
 

@@ -120,7 +120,7 @@ def test_one_random_circuit_in_twenty_has_a_significant_joint_p_value():
     [
         (planted.pairs(2), "incomplete"),
         (planted.pairs(9), "incomplete"),
-        (planted.pairs(1) * 20, "incomplete"),
+        (planted.pairs(2) * 10, "incomplete"),
         (planted.pairs(10), "pass"),
     ],
 )

@@ -17,10 +17,7 @@ NEEDED = 0.5  # This is the threshold that A06 sets for `mediation_v2`.
 AS_GOOD = 0.05  # A rival must keep this much more of the effect to be better.
 _LEAST_KEPT = 0.2  # A claim that keeps less is not good for matching a search that has failed.
 _MOST_MORE = 10_000  # prompts, since no run takes more
-_ASSUMED = (
-    "The answers assume that these prompts and their twins played no part in choosing the claim. A claim that was "
-    "fitted to them does too well, and no test can see that."
-)
+_ASSUMED = "The answers assume that the texts of this test played no part in choosing the claim."
 _IN_THE_ROWS = ("no_control", "weak_control", "straddles_threshold", "cancellation")  # codes of warnings
 _OF_ONE_ROW = ("few_prompts", "metric")
 _SHOWN_CHARACTERS = 80  # of a prompt or a stratum's name

@@ -35,7 +35,7 @@ def about_prompts(experiment: Experiment, accuracy: float | None) -> Iterator[Ca
     elif accuracy is not None and accuracy < LEAST_ACCURACY:
         gap = experiment.contrasted.gap
         meaning = (
-            f", although they score clearly above {_baseline(experiment)}. It may always favour one answer."
+            f", although they score clearly above {_baseline(experiment)}. It may favour one answer in any case."
             if gap.differs_from_zero and gap.point > 0
             else ": it does not do this task."
         )

@@ -59,7 +59,8 @@ def meaning(direction: str) -> str:
 
 def strongest(cells: Mapping[Any, Estimate], count: int = STRONGEST) -> dict[Any, Estimate]:
     prepare(cells.values())
-    return dict(sorted(cells.items(), key=lambda item: -abs(item[1].point))[:count])
+    # Cells that differ only by rounding keep their order.
+    return dict(sorted(cells.items(), key=lambda item: -round(abs(item[1].point), 9))[:count])
 
 
 def named_strongest(cells: Mapping[Any, Estimate], count: int = 4) -> str:

@@ -39,7 +39,8 @@ def load_model(name: str, *, revision: str | None = None, dtype: str = "float32"
     if (place := choose_device(device)).type == "mps" and dtype == "float64":
         raise InputError("--device mps has no float64. Use --dtype float32, or --device cpu.")
     how = name, revision, getattr(torch, dtype), None if device == "spread" else place
-    if is_hub_down(official_name(name), revision):
+    is_pinned_here = revision and commit_of(official_name(name), revision) == revision
+    if is_pinned_here or is_hub_down(official_name(name), revision):
         # The libraries would ask again and again for each file that a model may have. A whole local copy needs none.
         with suppress(InputError), patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
             return _loaded(*how)

@@ -16,6 +16,11 @@ _UNSEEN = re.compile("[\x00-\x08\x0e-\x1f\u00a0\u2007\u200b\u202f\u2060\ufeff]")
 def encode_rows(
     pairs: Sequence[Pair], encoder: Encoder, skip_unequal: bool, notify: Callable[[str], None]
 ) -> list[Example]:
+    if encoder.reads_text and all(isinstance(pair.clean, str) and LIST_OF_IDS.fullmatch(pair.clean) for pair in pairs):
+        raise InputError(
+            f"{pairs[0].where}: every prompt is a text that looks like a list of token ids. To mean ids, give them as "
+            "lists in JSON, without quotes. To mean text, add a word or a sign to it."
+        )
     examples = [_encoded(pair, encoder) for pair in pairs]
     if skip_unequal:
         examples = [example for example in examples if len(example.clean.tokens) == len(example.twin.tokens)]
@@ -25,8 +30,6 @@ def encode_rows(
         notify(f"Skipped {len(pairs) - len(examples)} of {len(pairs)} rows whose twin has another length.")
     if not encoder.reads_text:
         return _with_repeats_noted(examples, notify)
-    if all(isinstance(pair.clean, str) and LIST_OF_IDS.fullmatch(pair.clean) for pair in pairs):
-        notify("The prompts look like lists of ids, and are read as text. To mean ids, give them as lists in JSON.")
     if any(isinstance(answer, int) for pair in pairs for answer in pair.answers + pair.wrong_answers):
         shown = (_spelt(example, encoder) for example in examples[:_SHOWN])
         notify(f"The answers are token ids. Check that they decode as you meant: {'; '.join(shown)}.")

@@ -122,14 +122,17 @@ def matched_strengths(claims: Sequence[Steering], damage: float) -> list[float]:
 
 
 def best_random(rivals: Sequence[Experiment], damage: float) -> list[tuple[Steering, float]]:
-    """Give each random claim a second try with evenly drawn vectors. Return the better try and its strength.
+    """Try each random claim and evenly drawn vectors, with both signs. Return the best try and its strength.
 
     A direction in which the activations vary carries most, but one in which they do not may steer with less damage.
+    Whoever claims a vector has chosen its sign, so a random one gets that choice too.
     """
     tries = [Steering(one) for rival in rivals for one in (rival, _drawn_evenly(rival))]
-    matched = list(zip(tries, matched_strengths(tries, damage), strict=True))
-    prepare(effects := [one.effect(strength) for one, strength in matched])
-    return [matched[first + (effects[first + 1].point > effects[first].point)] for first in range(0, len(tries), 2)]
+    matched = zip(tries, matched_strengths(tries, damage), strict=True)
+    signed = [(one, sign * strength) for one, strength in matched for sign in (1, -1)]
+    prepare(effects := [one.effect(strength) for one, strength in signed])
+    best = np.reshape([effect.point for effect in effects], (len(rivals), -1)).argmax(1)
+    return [signed[4 * number + own] for number, own in enumerate(best)]
 
 
 def _drawn_evenly(experiment: Experiment) -> Experiment:

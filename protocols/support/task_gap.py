@@ -21,8 +21,5 @@ def about_likeness(experiment: Experiment) -> Iterator[Caveat]:
     differing = median_high(max((one - other).total(), (other - one).total()) for one, other in combinations(words, 2))
     length = median_high(map(Counter.total, words))
     if differing <= _FEW_WORDS:
-        yield Caveat(
-            "alike_prompts",
-            f"Two of the prompts typically differ in only {differing} of their {length} words. So the intervals are "
-            "for other words in those places, and say nothing of other texts.",
-        )
+        alike = f"The prompts differ in only about {differing} of their {length} words"
+        yield Caveat("alike_prompts", f"{alike}, so the intervals hold just for other words there.")

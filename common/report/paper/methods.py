@@ -96,7 +96,7 @@ class Methods:
         if "prompts_left_out" in first.warning_codes:
             yield "Prompts that share a text with those that served to find the claim were left out. "
         if self._assumes:
-            yield "We assume that neither these prompts nor their twins played a part in choosing the claim. "
+            yield "We assume that the texts of this test played no part in choosing the claim. "
         if config.get("twins") == "noise":
             yield f"Each had a twin with Gaussian noise of {config['noise']:g} standard deviations on some embeddings"
             yield from (references.NOISE, ". ")
