@@ -152,8 +152,8 @@ def test_a_column_that_the_run_does_not_read_changes_no_number(folder, monkeypat
     for metric in METRICS:
         asked.clear()
         with suppress(NotApplicable):
-            metric(experiments[0]._core())
-            if not asked:
+            needs = metric(experiments[0]._core()).value.needs
+            if not asked and not any(selection.has_contrasts for selection, _ in needs):
                 one, other = (numbers_of(experiment.measure(metric).to_dict()) for experiment in experiments)
                 compared.append(one.pop(f"{metric.name}/accuracy", None))
                 changed |= {path: pair for path, pair in moved(one, other).items() if isinstance(pair[0], float)}

@@ -1,5 +1,7 @@
 """Which way a pair points is declared, and never read off the vector under test."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from transformers import AutoModelForCausalLM
 
 import circuit_assay
 import planted
+from circuit_assay.common.methods.discovery import for_discovery
 from helpers import near
 
 SITE = {"site": "blocks.1.hook_resid_pre", "at": "end"}
@@ -88,6 +91,18 @@ def test_pairs_whose_differences_cancel_but_point_one_way_give_their_mean(flags)
     every, examples = searched_examples(flags, found, **more)
     clean, twin = (streams_at_the_end(every, [getattr(e, side) for e in examples]) for side in ("clean", "twin"))
     assert found["directions"]["found"]["values"][0] == near((clean - twin).mean(0))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_half_that_finds_a_direction_has_its_letters_balanced_too(flags, seed):
+    pairs = planted.both_ways(48)
+    rows = without(planted.rows(pairs[:12] + pairs[36:]), "answer", "wrong_answer")
+    half = for_discovery(
+        circuit_assay.experiment(
+            **flags, **SITE, vector=np.ones(96), level="directions", prompts=rows, score="kl", seed=seed
+        )
+    )
+    assert Counter(example.cells["clean"].split()[0] for example in half.examples) == {"on": 6, "off": 6}
 
 
 def test_with_shuffled_twins_the_direction_is_the_difference_of_the_classes(flags):

@@ -25,6 +25,7 @@ from ..experiment.found_on import apart_from, as_found_on
 from ..experiment.setup import at_level, fitted
 from ..levels import level_for
 from ..levels.features import dictionary_sources
+from ..prompts.splits import balanced
 from ..settings import Settings
 from ..stats.arithmetic import Array
 from ..stats.estimates import Estimate, prepare
@@ -119,7 +120,9 @@ def for_discovery(experiment: Experiment, count: int = _PROMPTS) -> Experiment:
         )
     rows = sorted(experiment.distinct.rows, key=lambda row: experiment.prompts.examples[row].texts)
     order = [rows[index] for index in np.random.default_rng(experiment.settings.seed).permutation(total)]
-    most = _PROMPTS if level_for(NO_CIRCUIT, experiment.settings.level_asked).ranks_units else total
+    most = _PROMPTS
+    if not level_for(NO_CIRCUIT, experiment.settings.level_asked).ranks_units:
+        most, order = total, balanced(experiment.prompts, order)
     try:
         choosing, _ = experiment.split(order, min(most, total // 2), _LEAST)
     except NotApplicable as error:

@@ -3,7 +3,7 @@
 A text counts whether it is a prompt or a twin. A search that has seen A beside its twin B does too well on B beside A.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -25,6 +25,19 @@ def texts_at_stake(examples: Sequence[Example], twins_are_shuffled: bool = False
 def words_of(prompts: Prompts, text: Text) -> str:
     """Texts that differ only in their white space count as one."""
     return "".join(prompts.decode(text.tokens).split())
+
+
+def balanced(prompts: Prompts, order: Sequence[int]) -> list[int]:
+    """Spread the rows in which a twin makes the same change evenly over this order.
+
+    Where a file has as many changes of (A) to (B) as of (B) to (A), so must a half, or its direction is the letter.
+    """
+    alike = defaultdict(list)
+    for row in order:
+        clean, twin = map(Counter, prompts.examples[row].texts)
+        alike[row if prompts.shuffling else (frozenset(clean - twin), frozenset(twin - clean))].append(row)
+    shares = {row: (number + 0.5) / len(rows) for rows in alike.values() for number, row in enumerate(rows)}
+    return sorted(order, key=shares.__getitem__)
 
 
 def divided(prompts: Prompts, order: Sequence[int], count: int) -> tuple[Rows, Rows]:
