@@ -18,7 +18,7 @@ from .prompts.scores import OwnScore, Scoring
 from .stats.arithmetic import Array
 from .stats.effects import Effect
 from .stats.estimates import UNBOUNDED, Bounds, Sample
-from .stats.populations import Population, bootstrap_weights, numbered
+from .stats.populations import Population, Weights, bootstrap_weights, numbered
 from .units.directions import Direction
 from .units.latents import Latent
 from .units.sites import Site, Unit
@@ -49,7 +49,7 @@ class Selection(Population):
         self._checked: set[Site] = set()
 
     @cached_property
-    def weights(self) -> Array:
+    def weights(self) -> Weights:
         # Other prompts get other draws, so that statistics which combine them treat them as independent.
         prompts = self.engine.prompts
         name, first = prompts.digest or prompts.name, prompts.pair_numbers[self.rows[0]]

@@ -9,7 +9,9 @@ from transformers import AutoModelForCausalLM
 
 import circuit_assay
 import planted
+from circuit_assay.common.evaluation.null import random_circuits
 from circuit_assay.common.methods.discovery import for_discovery
+from circuit_assay.protocols.support.steering import best_random
 from helpers import near
 
 SITE = {"site": "blocks.1.hook_resid_pre", "at": "end"}
@@ -132,3 +134,14 @@ def test_a_script_with_a_variable_of_its_own_still_gets_it(flags):
         circuit_assay.run(own, **flags, prompts=MIXED, heads="L0H0", **more) for more in ({}, {"variable": 3})
     )
     assert three["results"][0]["value"] == near(3 * one["results"][0]["value"])
+
+
+def test_random_directions_take_the_better_sign_at_the_claims_damage(flags):
+    vector = planted.directions().vector("a")
+    subject = circuit_assay.experiment(**flags, **SITE, vector=vector, prompts=ONE_WAY)._core()
+    rivals = best_random(list(map(subject.with_circuit, random_circuits(subject, 12))), 0.02)
+    assert {np.sign(strength) for _, strength in rivals} == {1, -1}
+    for steering, strength in rivals:
+        assert float(steering.effect(strength)) > 0
+        is_capped = abs(strength) > 1.9 * steering.scale
+        assert is_capped or steering.damages([strength]) == pytest.approx([0.02], rel=0.05)

@@ -45,7 +45,7 @@ _OPERATORS = [getattr(operator, name) for name in ("add", "sub", "mul", "truediv
 def test_arithmetic_acts_on_each_prompt_and_on_each_draw(operation, seed):
     columns = np.random.default_rng(seed).uniform(0.5, 2, (2, 12))
     one, other = samples(*columns)
-    draws = columns @ one.population.weights.T
+    draws = columns @ one.population.weights[:].T
     for (a, b), plain, read in (
         ((one, other), columns, lambda sample: sample.values),
         ((one.mean(), other.mean()), draws, lambda estimate: estimate.at(slice(None))),

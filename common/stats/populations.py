@@ -13,6 +13,16 @@ DRAWS, TEMPLATE_DRAWS = 1000, 250
 OF_ITEMS, OF_TEMPLATES = slice(1, 1 + DRAWS), slice(1 + DRAWS, 1 + DRAWS + TEMPLATE_DRAWS)  # rows of the weights
 
 
+class Weights:
+    """For each draw, the share of it that each item is. It holds counts, which take an eighth of the memory."""
+
+    def __init__(self, counts: Array) -> None:
+        self._counts, self._shares = counts, 1 / counts.sum(1, keepdims=True)
+
+    def __getitem__(self, draws: slice) -> Array:
+        return np.asarray(self._counts[draws] * self._shares[draws])
+
+
 class Population(ABC):
     """Prompts, or other items, and whatever computes their scores."""
 
@@ -31,7 +41,7 @@ class Population(ABC):
 
     @property
     @abstractmethod
-    def weights(self) -> Array:
+    def weights(self) -> Weights:
         """From `bootstrap_weights`."""
 
     @abstractmethod
@@ -47,7 +57,7 @@ class Items(Population):
         self._weights = bootstrap_weights(self.originals, [seed])
 
     @property
-    def weights(self) -> Array:
+    def weights(self) -> Weights:
         return self._weights
 
     def prepare(self, keys: Sequence[Any]) -> None:
@@ -60,8 +70,8 @@ def numbered(items: Iterable[Hashable]) -> Array:
     return np.array([numbers.setdefault(item, len(numbers)) for item in items], np.int64)
 
 
-def bootstrap_weights(originals: Array, seed: Sequence[int], templates: Sequence[str] = ()) -> Array:
-    """Row 0 is the sample itself. Each other row is a draw, and says what share of it each item is.
+def bootstrap_weights(originals: Array, seed: Sequence[int], templates: Sequence[str] = ()) -> Weights:
+    """Row 0 is the sample itself, and each other row is a draw.
 
     An item is drawn with all its copies. The last draws take whole templates, if the items have several.
     """
@@ -69,9 +79,8 @@ def bootstrap_weights(originals: Array, seed: Sequence[int], templates: Sequence
 
     def drawn(groups: Array, draws: int) -> Array:
         n = int(groups.max()) + 1
-        return rng.multinomial(n, np.full(n, 1 / n), draws).astype(np.int32)[:, groups]
+        return rng.multinomial(n, np.full(n, 1 / n), draws).astype(np.uint8)[:, groups]  # a count is about 1
 
     counts = drawn(originals, DRAWS)
     whole = drawn(own, TEMPLATE_DRAWS) if len(names) > 1 else counts[:TEMPLATE_DRAWS]
-    every = np.vstack([np.ones_like(counts[0]), counts, whole])
-    return np.asarray(every / every.sum(1, keepdims=True))
+    return Weights(np.vstack([np.ones_like(counts[0]), counts, whole]))

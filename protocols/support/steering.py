@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from circuit_assay.common.errors import NotApplicable
-from circuit_assay.common.evaluation.null import random_circuits
+from circuit_assay.common.evaluation.null import TIE, random_circuits
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.levels.directions import DirectionLevel
 from circuit_assay.common.memo import remembered
@@ -101,8 +101,8 @@ def _sides(engine: "Engine", variable: str | None, sites: tuple[tuple[Direction,
     return sides_of(Experiment(engine, Settings()), variable, pairs)
 
 
-def matched_strengths(claims: Sequence[Steering], damage: float) -> list[float]:
-    """Find for each claim the strength that does this damage, by the secant method on logarithms.
+def matched_strengths(claims: Sequence[Steering], damage: float, signs: Array | float = 1) -> list[float]:
+    """Find for each claim the strength of this sign that does this damage, by the secant method on logarithms.
 
     The searches advance together, so that their runs share batches. Each step is rounded, or a claim's strength would
     hang on which others it was computed with.
@@ -111,28 +111,28 @@ def matched_strengths(claims: Sequence[Steering], damage: float) -> list[float]:
     strengths, powers, before = _FIRST * scales, np.full(len(claims), 2.0), None
     for _ in range(_STEPS):
         strengths = np.array([float(f"{strength:.3g}") for strength in strengths])
-        prepare(found := [claim.damage(float(own)) for claim, own in zip(claims, strengths, strict=True)])
+        prepare(found := [claim.damage(float(own)) for claim, own in zip(claims, signs * strengths, strict=True)])
         logs = np.log(strengths), np.log(np.maximum(list(map(float, found)), 1e-9))
         if before:
             moved = logs[0] != before[0]
             powers[moved] = np.clip((logs[1] - before[1])[moved] / (logs[0] - before[0])[moved], 0.5, 4)
         factors = np.exp(np.clip((np.log(damage) - logs[1]) / powers, -2, 2))
         strengths, before = np.minimum(strengths * factors, _STRONGEST * scales), logs
-    return [float(f"{strength:.3g}") for strength in strengths]
+    return [float(f"{strength:.3g}") for strength in signs * strengths]
 
 
 def best_random(rivals: Sequence[Experiment], damage: float) -> list[tuple[Steering, float]]:
-    """Try each random claim and evenly drawn vectors, with both signs. Return the best try and its strength.
+    """Give each random claim a second try with evenly drawn vectors. Return the better try and its strength.
 
     A direction in which the activations vary carries most, but one in which they do not may steer with less damage.
     Whoever claims a vector has chosen its sign, so a random one gets that choice too.
     """
     tries = [Steering(one) for rival in rivals for one in (rival, _drawn_evenly(rival))]
-    matched = zip(tries, matched_strengths(tries, damage), strict=True)
-    signed = [(one, sign * strength) for one, strength in matched for sign in (1, -1)]
-    prepare(effects := [one.effect(strength) for one, strength in signed])
-    best = np.reshape([effect.point for effect in effects], (len(rivals), -1)).argmax(1)
-    return [signed[4 * number + own] for number, own in enumerate(best)]
+    prepare(leads := [one.effect(_FIRST * one.scale) - one.effect(-_FIRST * one.scale) for one in tries])
+    signs = np.where(np.array([lead.point for lead in leads]) < -TIE, -1.0, 1.0)
+    matched = list(zip(tries, matched_strengths(tries, damage, signs), strict=True))
+    prepare(effects := [one.effect(strength) for one, strength in matched])
+    return [matched[first + (effects[first + 1].point > effects[first].point)] for first in range(0, len(tries), 2)]
 
 
 def _drawn_evenly(experiment: Experiment) -> Experiment:
