@@ -57,7 +57,7 @@ def _signs_of_both_ways(experiment: Experiment, pairs: Sequence[Array]) -> Itera
         f"the variable {name}": [example.variables.get(name) for example in examples] for name in examples[0].variables
     }
     columns["the answer"] = [frozenset(example.answers) for example in examples]
-    firsts = np.unique(experiment.selection.originals, return_index=True)[1]
+    firsts = experiment.selection.firsts
     differences = np.hstack([own[firsts, 0] - own[firsts, 1] for own in pairs]).astype(float)
     as_given, by_chance = np.square(differences.sum(0)).sum(), np.square(differences).sum()
     for name, values in columns.items():

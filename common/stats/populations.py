@@ -35,6 +35,11 @@ class Population(ABC):
         return int(self.originals.max(initial=-1)) + 1
 
     @property
+    def firsts(self) -> Array:
+        """The index at which each distinct item first appears."""
+        return np.unique(self.originals, return_index=True)[1]
+
+    @property
     def templates(self) -> list[str]:
         """Each item's, if they have any."""
         return []

@@ -11,7 +11,7 @@ _WORST = 5
 
 def worst_prompts(experiment: Experiment, lead: Effect) -> dict[str, int]:
     """Map the number and text of each prompt on which the lead is lowest to its index among the scores."""
-    firsts = np.unique(experiment.selection.originals, return_index=True)[1]  # A copy would only repeat a line.
+    firsts = experiment.selection.firsts  # A copy would only repeat a line.
     rows = firsts[np.argsort(lead.terms[firsts], kind="stable")[:_WORST]]
     texts = (row_of(experiment.examples[row], experiment.prompts.encoder)["clean"] for row in rows)
     return {f"{experiment.numbers[row]}: {text}": row for row, text in zip(rows, texts, strict=True)}
