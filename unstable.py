@@ -61,6 +61,6 @@ __all__ = [
 
 def direct_effects(experiment: Experiment) -> Sample:
     """Return what each of `graph.senders` writes into each prompt's score, then the biases' and normaliser's parts."""
-    from circuit_assay.common.engine import direct
+    from circuit_assay.common.engine.readings import direct
 
     return experiment.selection.read(direct.direct_effects)

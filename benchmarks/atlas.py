@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.shared import experiment_on
 from circuit_assay import Estimate, Experiment, Fill, Site
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.model import Model
@@ -15,7 +16,6 @@ from circuit_assay.common.report.groups import groups_of, read_reports
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.estimates import prepare
 from circuit_assay.common.stats.intervals import intervals
-from shared import experiment_on
 
 N_PROMPTS = 96
 

@@ -11,16 +11,17 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
+from benchmarks.shared import machine, timed
 from circuit_assay import Experiment, load_metric
-from circuit_assay.common.evaluation.evaluator import Evaluator
 from circuit_assay.common.evaluation.keywords import flags_of, settings_from
-from circuit_assay.common.evaluation.runner import run
+from circuit_assay.common.evaluation.running.evaluator import Evaluator
+from circuit_assay.common.evaluation.running.runner import run
 from circuit_assay.common.experiment.inputs import InMemory, read_inputs
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.quiet import quiet
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.units.graph import EMBED
-from shared import ROOT, machine, timed
+from testbed import ROOT
 
 MODEL, WINDOW = "gpt2-medium", 10
 

@@ -3,13 +3,13 @@
 uv run python benchmarks/discovery.py
 """
 
+from benchmarks.shared import machine, timed
 from circuit_assay.common.circuits.files import published
-from circuit_assay.common.evaluation.runner import discovered
+from circuit_assay.common.evaluation.running.runner import discovered
 from circuit_assay.common.experiment.inputs import InMemory
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
-from shared import machine, timed
 
 if __name__ == "__main__":
     model = load_model("gpt2")

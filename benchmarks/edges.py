@@ -15,6 +15,7 @@ from statistics import median
 import torch
 from transformers import AutoModelForCausalLM
 
+from benchmarks.shared import experiment_on, machine, timed
 from circuit_assay import Experiment
 from circuit_assay.common.methods.ranking import unit_scores
 from circuit_assay.common.models.loading import load_model
@@ -22,7 +23,7 @@ from circuit_assay.common.models.quiet import quiet
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.estimates import prepare
 from circuit_assay.protocols.support.faithfulness_curve import Curve
-from shared import GOLDEN, ROOT, experiment_on, machine, timed
+from testbed import GOLDEN, ROOT
 
 REPEATS = 3
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 
+from benchmarks.shared import edge_attributions, machine, save_with_numbers_as_words, timed
 from circuit_assay import Site
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.experiment.setup import set_up
@@ -19,7 +20,6 @@ from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.arithmetic import Array
 from circuit_assay.common.stats.estimates import prepare
-from shared import edge_attributions, machine, save_with_numbers_as_words, timed
 
 SIZES = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_attention_heads": 32}
 VOCABULARY = 32_000

@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from transformer_lens.patching import get_act_patch_attn_head_out_all_pos
 
-import peers
-from circuit_assay.common.evaluation.runner import run
+from benchmarks import peers
+from benchmarks.shared import experiment_on, machine, timed
+from circuit_assay.common.evaluation.running.runner import run
 from circuit_assay.common.evaluation.scripts import find_script
 from circuit_assay.common.experiment.inputs import InMemory
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.quiet import quiet
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import GivenOption, Settings
-from shared import GOLDEN, experiment_on, machine, timed
+from testbed import GOLDEN
 
 
 @torch.no_grad()

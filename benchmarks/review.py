@@ -8,13 +8,13 @@ uv run python benchmarks/review.py [atlas [CIRCUIT...]]
 import sys
 
 import circuit_assay
+from benchmarks.shared import PlainPasses, machine, timed
 from circuit_assay.common.circuits.files import published_names
-from circuit_assay.common.evaluation.audit import review
+from circuit_assay.common.evaluation.running.audit import review
 from circuit_assay.common.experiment.inputs import InMemory
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
-from shared import PlainPasses, machine, timed
 
 
 def cost() -> None:

@@ -3,7 +3,6 @@
 import os
 import platform
 from collections.abc import Callable
-from pathlib import Path
 from time import perf_counter
 from typing import TypeVar
 
@@ -13,8 +12,8 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from circuit_assay import Experiment
-from circuit_assay.common.engine.attribution import edge_summary
-from circuit_assay.common.evaluation.evaluator import Evaluator
+from circuit_assay.common.engine.gradients.edges import edge_summary
+from circuit_assay.common.evaluation.running.evaluator import Evaluator
 from circuit_assay.common.experiment.inputs import InMemory, read_inputs
 from circuit_assay.common.models.model import Model
 from circuit_assay.common.process import take_over_process
@@ -23,8 +22,6 @@ from circuit_assay.common.settings import Settings
 
 take_over_process()  # as the command does
 
-ROOT = Path(__file__).parent.parent
-GOLDEN = ROOT / "tests" / "data" / "ioi_50.csv"
 
 T = TypeVar("T")
 

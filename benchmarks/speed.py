@@ -12,9 +12,10 @@ from statistics import harmonic_mean, mean
 import numpy as np
 import torch
 
-import peers
+from benchmarks import peers
+from benchmarks.shared import edge_attributions, experiment_on, machine, timed
 from circuit_assay.common.circuits.files import published
-from circuit_assay.common.evaluation.runner import run
+from circuit_assay.common.evaluation.running.runner import run
 from circuit_assay.common.evaluation.scripts import find_script
 from circuit_assay.common.experiment.inputs import InMemory
 from circuit_assay.common.models.loading import load_model
@@ -23,7 +24,7 @@ from circuit_assay.common.models.quiet import quiet
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.units.graph import head
-from shared import GOLDEN, edge_attributions, experiment_on, machine, timed
+from testbed import GOLDEN
 
 PEER_PROMPTS = 4  # for its edge attribution, whose time is the same for each prompt
 

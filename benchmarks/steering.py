@@ -13,11 +13,12 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import circuit_assay
+from benchmarks.shared import machine, timed
 from circuit_assay import Experiment
 from circuit_assay.common.evaluation.null import random_circuits
 from circuit_assay.common.stats.estimates import prepare
 from circuit_assay.protocols.support.steering import Steering, matched_strengths
-from shared import ROOT, machine, timed
+from testbed import ROOT
 
 LAYER, PROMPTS = 6, ROOT / "examples" / "sentiment.csv"
 STEPS = np.outer([-1, 1], [1 / 4, 1 / 2, 1, 2, 4]).ravel()

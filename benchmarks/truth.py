@@ -20,13 +20,13 @@ import circuit_assay as ca
 from circuit_assay.common.api.arguments import arguments
 from circuit_assay.common.api.interactive import InteractiveExperiment
 from circuit_assay.common.circuits.circuit import Circuit
-from circuit_assay.common.evaluation.audit import audit_scripts
 from circuit_assay.common.evaluation.keywords import flags_of
 from circuit_assay.common.evaluation.results import Answer
+from circuit_assay.common.evaluation.running.audit import audit_scripts
 from circuit_assay.common.experiment.inputs import read_inputs
 from circuit_assay.common.report.terminal.progress import TerminalReporter
-from trials import PROTOCOLS, TESTS, Trial
-from truth_models import MODELS, Known
+from testbed.trials import PROTOCOLS, TESTS, Trial
+from testbed.truth_models import MODELS, Known
 
 
 def on_task(known: Known, seed: int) -> InteractiveExperiment:

@@ -8,14 +8,14 @@ uv run python benchmarks/verdicts_only.py [costs]
 import sys
 from dataclasses import replace
 
-from circuit_assay.common.evaluation.evaluator import Evaluator
-from circuit_assay.common.evaluation.runner import run_with
+from benchmarks.shared import PlainPasses, machine, timed
+from circuit_assay.common.evaluation.running.evaluator import Evaluator
+from circuit_assay.common.evaluation.running.runner import run_with
 from circuit_assay.common.experiment.inputs import InMemory, read_inputs
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
-from shared import PlainPasses, machine, timed
-from trials import EVERY_TEST, PROTOCOLS
+from testbed.trials import EVERY_TEST, PROTOCOLS
 
 model, settings = load_model("gpt2"), Settings(verdicts_only=True)
 passes, evaluator = PlainPasses(model), Evaluator(settings, read_inputs(settings, InMemory(model)), Reporter())

@@ -9,13 +9,12 @@ from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 import circuit_assay
-import planted
-import tiny
 from circuit_assay.common.cli.app import app
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.quiet import quiet
 from circuit_assay.common.sweep.jobs import command_for
-from helpers import ROOT, experiment, result_of
+from testbed import ROOT, planted, tiny
+from tests.helpers import experiment, result_of
 
 # The tests run in several processes, where more threads would only fight over the cores.
 torch.set_num_threads(1)

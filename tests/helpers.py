@@ -1,7 +1,6 @@
 """Sets up experiments without the command line."""
 
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,11 +10,11 @@ from circuit_assay import Fill, Site
 from circuit_assay.common.circuits.circuit import Circuit
 from circuit_assay.common.circuits.files import from_heads_flag
 from circuit_assay.common.circuits.schema import from_document
-from circuit_assay.common.engine.attribution import edge_summary
-from circuit_assay.common.evaluation.claims import choose_claim
+from circuit_assay.common.engine.gradients.edges import edge_summary
 from circuit_assay.common.evaluation.evaluate import evaluate
 from circuit_assay.common.evaluation.keywords import options_of, settings_from
 from circuit_assay.common.evaluation.null import further_values
+from circuit_assay.common.evaluation.running.claims import choose_claim
 from circuit_assay.common.evaluation.scripts import all_scripts, find_script
 from circuit_assay.common.evaluation.verdicts import judged, judged_alone, verdict
 from circuit_assay.common.experiment.inputs import PromptSpec
@@ -25,9 +24,6 @@ from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.estimates import prepare
 from circuit_assay.common.tasks import find_task
-
-ROOT = Path(__file__).parent.parent
-GOLDEN = ROOT / "tests" / "data" / "ioi_50.csv"
 
 MIXED = [
     Pair("When Mary and John went", "When Anna and Paul went", ("Mary",), ("John",), "a", {"name": 1}),

@@ -17,7 +17,7 @@ from typer.main import get_command
 import circuit_assay
 from circuit_assay.common.cli.app import app
 from circuit_assay.common.evaluation.scripts import all_scripts
-from helpers import ROOT
+from testbed import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 SCRIPTS = {f"{module.replace('.', '/')}.py" for module in all_scripts()}

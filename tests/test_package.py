@@ -16,7 +16,8 @@ import pytest
 import circuit_assay
 from circuit_assay import unstable
 from circuit_assay.common.evaluation.scripts import all_scripts, own_files
-from helpers import ROOT, near
+from testbed import ROOT
+from tests.helpers import near
 
 SCRIPTS = {module: ROOT / f"{module.replace('.', '/')}.py" for module in all_scripts()}
 
@@ -148,9 +149,9 @@ def test_no_two_classes_have_one_name():
 def test_the_benchmarks_import_only_names_that_exist():
     missing = [
         f"{file.name}: {alias.name}"
-        for file in sorted((ROOT / "benchmarks").glob("*.py"))
+        for file in sorted((ROOT / "benchmarks").rglob("*.py"))
         for node in ast.walk(ast.parse(file.read_text()))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("circuit_assay")
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(("circuit_assay", "testbed."))
         for alias in node.names
         if not hasattr(__import__(node.module, fromlist=[alias.name]), alias.name)
     ]

@@ -7,10 +7,8 @@ from operator import attrgetter
 import pytest
 
 import circuit_assay
-import planted
-import record
-import record_flags
-from helpers import ROOT
+from testbed import ROOT, planted, record
+from testbed.flags import flags_of
 
 DATA = ROOT / "tests" / "data"
 
@@ -31,7 +29,7 @@ def test_a_report_has_every_released_key(start):
 
 def test_every_released_command_has_its_flags():
     released = json.loads((DATA / "flags.json").read_text())
-    lost = {command: set(flags.split()) - set(record_flags.flags_of(command)) for command, flags in released.items()}
+    lost = {command: set(flags.split()) - set(flags_of(command)) for command, flags in released.items()}
     assert lost == {command: set() for command in released}
 
 

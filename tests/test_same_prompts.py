@@ -14,18 +14,17 @@ import pandas as pd
 import pytest
 
 import circuit_assay
-import planted
-import relay
 from circuit_assay import NotApplicable
 from circuit_assay.common.evaluation.metric import Metric
 from circuit_assay.common.evaluation.scripts import all_scripts
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.probes.items import PROBES
-from dictionaries import saelens
-from helpers import near
-from record import leaves, moved
-from record_inputs import relay_task
+from testbed import planted, relay
+from testbed.dictionaries import saelens
+from testbed.record import leaves, moved
+from testbed.record_inputs import relay_task
+from tests.helpers import near
 
 METRICS = [script for script in all_scripts().values() if isinstance(script, Metric) and not script.compares_tasks]
 # These name prompts by their numbers in the file, or say what is odd about the file.

@@ -6,9 +6,8 @@ import shutil
 
 import pytest
 
-import planted_graph
 from circuit_assay.common.circuits.files import find_circuit
-from helpers import ROOT
+from testbed import ROOT, planted_graph
 
 
 @pytest.mark.hub

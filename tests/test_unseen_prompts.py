@@ -13,19 +13,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import circuit_assay
-import planted
-import relay
 from circuit_assay import NotApplicable
 from circuit_assay.common.engine.engine import Engine
 from circuit_assay.common.errors import InputError
-from circuit_assay.common.evaluation import runner
+from circuit_assay.common.evaluation.running import runner
 from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.methods import discovery
 from circuit_assay.common.methods.direction_search import DirectionMethod
 from circuit_assay.common.methods.ranking import Method
-from dictionaries import saelens
-from record_inputs import relay_claim, relay_task
-from test_same_prompts import METRICS
+from testbed import planted, relay
+from testbed.dictionaries import saelens
+from testbed.record_inputs import relay_claim, relay_task
+from tests.test_same_prompts import METRICS
 
 SITE = {"site": "blocks.0.hook_mlp_out", "at": "end"}
 SEARCHES = [

@@ -17,7 +17,7 @@ from ..evaluation.metric import Metric, MetricFunction, Protocol, Script, metric
 from ..evaluation.scripts import find_script
 from ..experiment.inputs import InMemory
 from ..files.documents import as_document
-from ..prompts.in_memory import records_of
+from ..prompts.reading.in_memory import records_of
 from ..settings import Settings
 from ..units.sites import Unit
 

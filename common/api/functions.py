@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from ..errors import InputError
-from ..evaluation import runner
-from ..evaluation.audit import audit
-from ..evaluation.audit import review as run_review
 from ..evaluation.keywords import DISCOVER_FLAGS, check_values, flags_of, settings_from, shared
 from ..evaluation.metric import Study
 from ..evaluation.results import Report
+from ..evaluation.running import runner
+from ..evaluation.running.audit import audit
+from ..evaluation.running.audit import review as run_review
 from ..evaluation.scripts import all_scripts
 from ..evaluation.suites import SUITES
 from ..experiment.inputs import InMemory, read_inputs
@@ -96,6 +96,6 @@ def _working_on(in_memory: InMemory) -> AbstractContextManager[None]:
         return in_memory.model.in_use()
     if "torch" not in sys.modules:  # so no mode is on, and a cached result need not wait for the import
         return nullcontext()
-    from ..models.modes import usual_modes
+    from ..models.compute.modes import usual_modes
 
     return usual_modes()

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, Self
 from ..caveat import Caveat
 from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError
-from ..evaluation.cache import Entry
-from ..evaluation.claims import choose_claim
 from ..evaluation.evaluate import Evaluation, evaluate
-from ..evaluation.evaluator import load
 from ..evaluation.keywords import changed, check_values, options_of, shared
 from ..evaluation.metric import Assay, Metric, Protocol, Study
 from ..evaluation.null import further_values
 from ..evaluation.per_prompt import per_prompt
-from ..evaluation.reports import Measured, entry_of, report_of, results_of
 from ..evaluation.results import Report, Seconds
-from ..evaluation.runner import task_pairs
+from ..evaluation.running.cache import Entry
+from ..evaluation.running.claims import choose_claim
+from ..evaluation.running.evaluator import load
+from ..evaluation.running.reports import Measured, entry_of, report_of, results_of
+from ..evaluation.running.runner import task_pairs
 from ..evaluation.suites import SUITES, is_wanted, review_scripts
 from ..experiment.experiment import Experiment
 from ..experiment.inputs import Inputs, PromptSpec, check_options

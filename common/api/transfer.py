@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
-from ..evaluation import runner
 from ..evaluation.keywords import flags_of
+from ..evaluation.running import runner
 from ..evaluation.scripts import find_script
 from ..report.terminal.progress import TerminalReporter
 from .arguments import arguments, is_name

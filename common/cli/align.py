@@ -6,8 +6,8 @@ from rich.table import Table
 from typer import Option
 
 from ..errors import InputError
-from ..evaluation.evaluator import Evaluator
 from ..evaluation.keywords import DISCOVER_FLAGS, settings_from
+from ..evaluation.running.evaluator import Evaluator
 from ..experiment.inputs import read_inputs
 from ..files.text import printable
 from ..prompts.alignment import counterparts

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from ..circuits.files import published_names
 from ..errors import unknown
-from ..evaluation.audit import audit
 from ..evaluation.keywords import settings_from, shared, split
+from ..evaluation.running.audit import audit
 from ..files.documents import field_name
 from ..files.text import make_folder
 from ..report.groups import groups_of

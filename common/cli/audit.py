@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from ..evaluation.audit import QUICK_NULL, QUICK_PROMPTS
-from ..evaluation.audit import audit as run_audit
 from ..evaluation.keywords import flags_of, settings_from
+from ..evaluation.running.audit import QUICK_NULL, QUICK_PROMPTS
+from ..evaluation.running.audit import audit as run_audit
 from ..evaluation.suites import audit_scripts
 from ..files.text import make_folder
 from ..report.groups import ResultGroup, groups_of, read_reports

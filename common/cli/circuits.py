@@ -16,9 +16,9 @@ from ..circuits.paths import written_beside
 from ..circuits.schema import to_document
 from ..circuits.scores import Scores
 from ..errors import InputError
-from ..evaluation.evaluator import load
 from ..evaluation.keywords import ABOUT_VECTORS, DISCOVER_FLAGS, settings_from, shared
-from ..evaluation.runner import discovered
+from ..evaluation.running.evaluator import load
+from ..evaluation.running.runner import discovered
 from ..experiment.inputs import read_circuit, with_flags_in_it
 from ..experiment.setup import check_circuit
 from ..files.documents import MAX_YAML_BYTES

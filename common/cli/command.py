@@ -51,7 +51,7 @@ def run_script(script: Script, args: Sequence[str] | None = None, name: str | No
             if plot:
                 kind_of(plot)
             # Imported late, to keep --help and mistakes in flags quick.
-            from ..evaluation.runner import run
+            from ..evaluation.running.runner import run
             from ..report.terminal.tables import show
 
             with writer.reporter(debug) as reporter:

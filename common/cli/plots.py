@@ -19,7 +19,7 @@ def kind_of(path: Path) -> str:
 
 def write_plots(report: Report, path: Path, writer: Writer, reporter: Reporter) -> None:
     """With several tasks, each gets a file that is named after it."""
-    from ..report.canvas import saved
+    from ..report.figures.canvas import saved
     from ..report.single import drawing_of
 
     tasks = list(dict.fromkeys(result.task for result in report.results))

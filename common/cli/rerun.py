@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..evaluation.rerun import rerun as repeat
-from ..evaluation.rerun import script_to_repeat, settings_to_repeat
 from ..evaluation.results import Report
+from ..evaluation.running.rerun import rerun as repeat
+from ..evaluation.running.rerun import script_to_repeat, settings_to_repeat
 from ..files.text import printable
 from ..report import differences
 from ..report.groups import read_report

@@ -8,9 +8,9 @@ import typer
 from typer import Option
 
 from ..evaluation.answers import is_met
-from ..evaluation.audit import review as run_review
 from ..evaluation.keywords import flags_of, settings_from
 from ..evaluation.results import Report
+from ..evaluation.running.audit import review as run_review
 from ..evaluation.suites import review_scripts
 from ..report.groups import groups_of
 from ..report.terminal.review import show_review

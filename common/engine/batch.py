@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..interventions import Fill, Intervention, Source
-from ..models.placement import upload
+from ..models.compute.placement import upload
 from ..prompts.alignment import counterparts, first_difference, lines_up, matched, matches_by_position
 from ..prompts.pairs import END, WIDE_PARTS, Example, Text, Tokens
 from .packing import Packed

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ..errors import InputError, NotApplicable
 from ..interventions import Source
 from ..memo import Remembering
+from ..models.compute.products import upcast
 from ..models.model import Model
-from ..models.products import upcast
 from ..prompts.pairs import Score
 from ..prompts.prompts import NO_TWINS, Prompts, Rows
 from ..reporter import Done, Reporter, scaled

@@ -28,12 +28,12 @@ from ..interventions import (
     Swap,
     is_ablation,
 )
-from ..models.bases import Basis, Numbers
+from ..models.compute.placement import upload
+from ..models.compute.products import upcast
 from ..models.hooked import Hook
+from ..models.latents.bases import Basis, Numbers
+from ..models.latents.transcoders import Transcoder
 from ..models.model import Model
-from ..models.placement import upload
-from ..models.products import upcast
-from ..models.transcoders import Transcoder
 from ..units.directions import Subspace
 from ..units.hook_points import EVERY, HookPoint, Signal
 from ..units.latents import Latent

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ..errors import NotApplicable
 from ..interventions import Source
+from ..models.compute.products import upcast
 from ..models.model import Model
-from ..models.products import upcast
 from .batch import Batch
 
 

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from ..errors import NotApplicable
 from ..interventions import Attending, Computed, Donor, Fill, Intervention, PooledAt, Source
-from ..models.bases import Basis
-from ..models.dictionaries import neurons_of
 from ..models.hooked import keeping
+from ..models.latents.bases import Basis
+from ..models.latents.dictionaries import neurons_of
+from ..models.latents.transcoders import Transcoder
 from ..models.model import Model
-from ..models.transcoders import Transcoder
 from ..prompts.pairs import Score
 from ..prompts.prompts import Prompts, Rows
 from ..prompts.scores import Scoring

@@ -11,8 +11,8 @@ from jaxtyping import Int
 from torch import Tensor
 
 from ..interventions import Fill, PooledAt
+from ..models.compute.products import upcast
 from ..models.model import Model
-from ..models.products import upcast
 from ..prompts.pairs import Example
 from ..units.graph import EMBED
 from ..units.hook_points import HookPoint, Signal

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Int
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..models.placement import upload
+from ..models.compute.placement import upload
 
 Indices = NDArray[np.int64]
 

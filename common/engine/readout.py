@@ -10,9 +10,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..errors import InputError, NotApplicable
+from ..models.compute.products import upcast
+from ..models.compute.unembedding import Unembedding
 from ..models.model import Model
-from ..models.products import upcast
-from ..models.unembedding import Unembedding
 from ..prompts.pairs import Score, Tokens
 from ..prompts.scores import ANSWER_LOGITS, OwnScore, Scoring
 from .batch import Batch

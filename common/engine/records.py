@@ -12,8 +12,8 @@ from jaxtyping import Int
 from torch import Tensor
 
 from ..interventions import Intervention, Source
-from ..models.bases import Numbers
-from ..models.memory import free_on_gpu
+from ..models.compute.memory import free_on_gpu
+from ..models.latents.bases import Numbers
 from ..prompts.prompts import Rows
 from ..units.hook_points import HookPoint
 from ..units.sites import Vector

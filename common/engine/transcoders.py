@@ -16,9 +16,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..interventions import Edits
-from ..models.bases import Numbers
 from ..models.hooked import Hook
-from ..models.transcoders import Transcoder
+from ..models.latents.bases import Numbers
+from ..models.latents.transcoders import Transcoder
 from ..units.hook_points import EVERY, HookPoint
 from ..units.latents import Latent
 from ..units.sites import Vector

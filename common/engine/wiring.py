@@ -19,7 +19,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..interventions import Donor, Edit, Edits, Fill, Input, Intervention, Source, Wires, is_ablation
-from ..models.placement import upload
+from ..models.compute.placement import upload
 from ..units.graph import EMBED, LOGITS, Node
 from ..units.hook_points import EVERY, HookPoint, Signal
 from .editor import Editor

@@ -14,7 +14,7 @@ from .results import Dictionaries, DictionaryFit
 def dictionaries_in(experiment: Experiment) -> Dictionaries | None:
     if not (loaded := experiment.level.dictionaries):
         return None
-    from ..engine.latent_readings import surveys
+    from ..engine.readings.latents import surveys
 
     fits = {
         basis.owner: DictionaryFit(

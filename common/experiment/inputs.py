@@ -19,11 +19,11 @@ from ..files.text import check_writable, is_among, make_folder, sha256_of
 from ..levels import level_for
 from ..levels.features import dictionary_sources
 from ..models.hub import base_of
-from ..prompts.columns import columns_of
-from ..prompts.files import read_pairs
-from ..prompts.in_memory import as_json, pairs_in_memory
 from ..prompts.order import in_seeded_order
 from ..prompts.pairs import Pair, Score
+from ..prompts.reading.columns import columns_of
+from ..prompts.reading.files import read_pairs
+from ..prompts.reading.in_memory import as_json, pairs_in_memory
 from ..prompts.scores import ScoreFunction
 from ..settings import MAX_PROMPTS, Settings
 from ..tasks import TASKS, find_task

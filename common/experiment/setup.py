@@ -18,7 +18,7 @@ from ..prompts.noise import noised
 from ..prompts.order import digest_of_texts, examples_in_seeded_order
 from ..prompts.pairs import Example, Score
 from ..prompts.prompts import Prompts
-from ..prompts.rows import encode_rows
+from ..prompts.reading.rows import encode_rows
 from ..prompts.scores import OwnScore
 from ..prompts.shuffling import Shuffling
 from ..reporter import Reporter

@@ -23,8 +23,8 @@ from .level import Level, Part
 from .vectors import directions_of
 
 if TYPE_CHECKING:
-    from ..engine.direction_readings import Activations, Labels
     from ..engine.engine import Engine
+    from ..engine.readings.directions import Activations, Labels
 
 _ROUNDING = 0.01  # of a vector's length, by which two multiples of it may differ once they are stored in bfloat16
 
@@ -43,7 +43,7 @@ class DirectionLevel(Level):
     activations: Callable[[Direction, "Labels"], "Activations"] | None = None
 
     def set_up(self, engine: "Engine", circuit: Circuit, settings: Settings) -> tuple[Self, "Engine", list[Caveat]]:
-        from ..engine.direction_readings import activations
+        from ..engine.readings.directions import activations
 
         own = [one for one in circuit.latents if isinstance(one, Direction)]
         sources = dict.fromkeys(one.subspace.source for one in own if not one.is_read and one.subspace.source)
@@ -196,7 +196,7 @@ def _in_terms_of(span: Direction, other: Direction) -> Array | None:
 
 def widths_at(engine: "Engine", site: SiteName) -> dict[int, int]:
     """Return the site's width in each layer that it names."""
-    from ..engine.direction_readings import widths
+    from ..engine.readings.directions import widths
 
     model = engine.model
     layers = range(model.graph.n_layers) if site.layer is None else [site.layer]
@@ -209,8 +209,8 @@ def widths_at(engine: "Engine", site: SiteName) -> dict[int, int]:
 
 def able_to_patch(engine: "Engine", wholes: Sequence[Direction]) -> "Engine":
     """Give the engine a basis for each of these vectors, which reads it as it stands."""
-    from ..engine.direction_readings import widths
-    from ..models.bases import Neurons
+    from ..engine.readings.directions import widths
+    from ..models.latents.bases import Neurons
 
     if all(whole in engine.given_bases for whole in wholes):
         return engine

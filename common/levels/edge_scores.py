@@ -18,9 +18,9 @@ from ..stats.estimates import Estimate, Sample
 from ..units.graph import LOGITS, QKV, Edge, Graph, Kind
 
 if TYPE_CHECKING:
-    from ..engine.attribution import EdgeSummary
     from ..engine.engine import Engine
-    from ..engine.trace import Gradient
+    from ..engine.gradients.edges import EdgeSummary
+    from ..engine.gradients.trace import Gradient
 
 MOST_KEPT = 2**17  # edges
 _OF_EACH_KIND = 2**13
@@ -85,7 +85,7 @@ class _Passes:
         return self._last[0][1] if self._last else self.keeping(self._usual if preferred is None else preferred)
 
     def keeping(self, columns: Array) -> "EdgeSummary":
-        from ..engine.attribution import edge_summary
+        from ..engine.gradients.edges import edge_summary
 
         if not (self._last and np.array_equal(self._last[0][0], columns)):
             self._last.clear()

@@ -19,7 +19,7 @@ from .level import Kinship
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
-    from ..engine.trace import Gradient
+    from ..engine.gradients.trace import Gradient
 
 _MOST_LISTED = 4_000_000  # edges
 

@@ -15,7 +15,7 @@ from .latents import LatentLevel
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
-    from ..models.bases import Basis, Dictionary
+    from ..models.latents.bases import Basis, Dictionary
 
 LEAST_EXPLAINED = 0.5
 
@@ -43,7 +43,7 @@ class FeatureLevel(LatentLevel):
         check_sources(dictionary_sources(settings, circuit))
 
     def find_bases(self, engine: "Engine", circuit: Circuit, settings: Settings) -> Mapping[Latent, "Basis"]:
-        from ..models.dictionaries import dictionaries_of
+        from ..models.latents.dictionaries import dictionaries_of
 
         if not (sources := dictionary_sources(settings, circuit)):
             raise InputError(
@@ -63,7 +63,7 @@ class FeatureLevel(LatentLevel):
 
     def doubts(self, engine: "Engine") -> Iterator[str]:
         """A dictionary for another model or site gives plausible nonsense."""
-        from ..engine.latent_readings import surveys
+        from ..engine.readings.latents import surveys
 
         dictionaries, model, found = self.dictionaries, engine.model.name, surveys(engine, Feature)
         has_transcoder = any(self._source(basis) != basis.owner for basis in dictionaries)
@@ -87,7 +87,7 @@ class FeatureLevel(LatentLevel):
 
     def _source(self, basis: Latent) -> str:
         """Return the name that the user gave, which all layers of a transcoder share."""
-        from ..models.transcoders import Transcoder
+        from ..models.latents.transcoders import Transcoder
 
         return str(basis.owner.rpartition(".")[0] if isinstance(self.bases[basis], Transcoder) else basis.owner)
 

@@ -134,7 +134,7 @@ class GraphLevel(Level):
 
     def outputs(self, run: Run, members: Sequence[Member], at: str) -> Sample:
         from ..engine.backend import Watch
-        from ..engine.readings import outputs
+        from ..engine.readings.nodes import outputs
 
         heads = [as_node(member).head for member in members]
         of_layer = run.selection.read(outputs, run.intervention, Watch(as_node(members[0]).vector, at))

@@ -31,8 +31,8 @@ from .random_circuits import Pool
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
-    from ..engine.trace import Gradient
-    from ..models.bases import Basis
+    from ..engine.gradients.trace import Gradient
+    from ..models.latents.bases import Basis
 
 _ROUNDING = 1e-7  # of the largest attribution
 
@@ -54,7 +54,7 @@ class LatentLevel(Level):
     def find_bases(self, engine: "Engine", circuit: Circuit, settings: Settings) -> Mapping[Latent, "Basis"]: ...
 
     def set_up(self, engine: "Engine", circuit: Circuit, settings: Settings) -> tuple[Self, "Engine", list[Caveat]]:
-        from ..engine.latent_readings import surveys
+        from ..engine.readings.latents import surveys
 
         if (bases := self.find_bases(engine, circuit, settings)) != engine.bases(self.kind):
             engine = with_bases(engine, tuple(bases.items()))
@@ -146,7 +146,7 @@ class LatentLevel(Level):
             yield Pool(latents, [like for number in numbers if (like := basis._replace(number=number)) not in free])
 
     def outputs(self, run: Run, members: Sequence[Member], at: str) -> Sample:
-        from ..engine.latent_readings import computed_values
+        from ..engine.readings.latents import computed_values
 
         return run.selection.read(computed_values, run.intervention, tuple(map(_as_latent, members)), at)
 
@@ -182,8 +182,8 @@ class LatentLevel(Level):
         self, selection: Selection, circuit: Circuit, gradient: "Gradient", absolute: bool = False
     ) -> tuple[list[Latent], Sample]:
         """Return the universe's latents that are active or claimed, and their `latent_attributions`."""
-        from ..engine.gradients import latent_attributions
-        from ..engine.latent_readings import active_latents
+        from ..engine.gradients.latents import latent_attributions
+        from ..engine.readings.latents import active_latents
 
         free = set(self.free(circuit, selection.graph))
         columns = {

@@ -22,8 +22,8 @@ from .random_circuits import RandomCircuits
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
-    from ..engine.trace import Gradient
-    from ..models.bases import Dictionary
+    from ..engine.gradients.trace import Gradient
+    from ..models.latents.bases import Dictionary
 
 # EAP-IG (Hanna et al. 2024) averages the gradient at these shares of the way from the twin to the prompt.
 IG_BLENDS = tuple(step / 5 for step in range(5))

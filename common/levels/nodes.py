@@ -20,7 +20,7 @@ from .graph_level import GraphLevel, as_node
 from .level import IG_BLENDS, Kinship, Level, Part
 
 if TYPE_CHECKING:
-    from ..engine.trace import Gradient
+    from ..engine.gradients.trace import Gradient
 
 _ALIKE = 0.5  # a cosine
 _EDGE_MASS = 0.9  # the edges that discovery claims hold this share of the attribution inside the circuit
@@ -65,7 +65,7 @@ class NodeLevel(GraphLevel):
         return universe, sender_scores(selection, gradient)[:, [columns[node] for node in universe]]
 
     def switches(self, run: Run) -> dict[Unit, Array]:
-        from ..engine.gradients import switch_attributions
+        from ..engine.gradients.latents import switch_attributions
 
         universe = self.universe(run.selection.graph)
         with suppress(NotApplicable):  # the score has no gradient

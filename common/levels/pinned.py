@@ -64,7 +64,7 @@ class PinnedLevel(FeatureLevel):
         super().check_flags(settings, circuit)
 
     def set_up(self, engine: "Engine", circuit: Circuit, settings: Settings) -> tuple[Self, "Engine", list[Caveat]]:
-        from ..engine.pins import activations_at, firing_at
+        from ..engine.readings.pins import activations_at, firing_at
 
         circuit = self.as_tested(circuit, engine.model.graph)
         graph, prompts = _graph_of(circuit), engine.prompts

@@ -20,7 +20,7 @@ from .interchange import Interchange, of_variables
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
-    from ..engine.subspaces import Bases
+    from ..engine.gradients.subspaces import Bases
 
 RANKS = (1, 4, 16)
 FEW_PROMPTS = 16  # The null trains and validates on so many, and so does a run with no more prompts than that.
@@ -87,7 +87,7 @@ def _learned(engine: "Engine", *circumstances: object) -> dict[_Target, AlignedS
 
 
 def _search(experiment: Experiment, variable: str, targets: Sequence[_Target]) -> Iterator[AlignedSubspace]:
-    from ..engine.subspaces import SearchSpace, train
+    from ..engine.gradients.subspaces import SearchSpace, train
 
     cases = of_variables(experiment, [variable], Split.TRAIN, _TRAINING_PROMPTS)
     validation = of_variables(experiment, [variable], Split.VALIDATION, _VALIDATION_PROMPTS, cases.texts)

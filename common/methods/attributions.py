@@ -42,7 +42,7 @@ class Attributions:
     """Scores of all the model's edges, of all its nodes, or of the latents that are active, at all positions."""
 
     def __init__(self, experiment: Experiment, gradient_at: GradientRun | None = None, *, nodes: bool = False) -> None:
-        from ..engine.node_attribution import node_attributions
+        from ..engine.gradients.nodes import node_attributions
 
         self._experiment, self._nodes, level = experiment, nodes, experiment.level
         if nodes and not level.is_of_graph:

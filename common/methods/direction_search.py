@@ -30,8 +30,8 @@ class FoundDirections(NamedTuple):
 
 
 def find_directions(experiment: Experiment, site: SiteName, at: str | None, method: str, rank: int) -> FoundDirections:
-    from ..engine.direction_readings import averaged
-    from ..engine.subspaces import train_directions
+    from ..engine.gradients.subspaces import train_directions
+    from ..engine.readings.directions import averaged
 
     experiment.engine.require_twins()
     if rank > 1 and method != "das":

@@ -21,7 +21,7 @@ def position_of(experiment: Experiment, role: Role) -> str:
 
 def rule_scores(experiment: Experiment, role: Role) -> dict[str, Sample]:
     """Return how well each of the model's heads follows each rule that the role declares."""
-    from ..engine.readings import attention, copying
+    from ..engine.readings.nodes import attention, copying
 
     read, rules = experiment.selection.read, {}
     if role.attends_to:

@@ -32,8 +32,8 @@ class Profile:
 
 
 def profiles_of(experiment: Experiment) -> dict[Node, Profile]:
-    from ..engine.gradients import cell_attributions
-    from ..engine.readings import attention
+    from ..engine.gradients.latents import cell_attributions
+    from ..engine.readings.nodes import attention
 
     graph, read, heads = experiment.graph, experiment.selection.read, experiment.circuit.heads
     labels, keys = positions_of(experiment), attention_positions(experiment)

@@ -98,7 +98,7 @@ class Link(NamedTuple):
 
 
 def links_of(experiment: Experiment, freeze_attention: bool) -> list[Link]:
-    from ..engine.pins import activations_at
+    from ..engine.readings.pins import activations_at
 
     level, graph = experiment.level, experiment.circuit.pinned_graph
     if not (graph and isinstance(level, PinnedLevel) and level.pins(experiment.circuit)):

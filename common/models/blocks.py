@@ -8,8 +8,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..units.graph import QKV
+from .compute.products import Linear
 from .layer import Layer, Norm, Projection, Rotation
-from .products import Linear
 
 _MOST_PACKED = 2**30  # bytes of weights, of which a second copy makes the products a fifth faster
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ..errors import InputError
-from .modes import usual_modes
+from .compute.modes import usual_modes
 from .user_hooks import hooks_on, hooks_on_all_modules
 
 _TRIAL_TOKENS = 6

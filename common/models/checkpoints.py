@@ -16,9 +16,9 @@ from transformers import AutoConfig
 from transformers.utils import find_adapter_config_file
 
 from ..errors import InputError
+from .compute.memory import require_room
+from .compute.placement import HOST
 from .hub import ADAPTER_CONFIG, base_of
-from .memory import require_room
-from .placement import HOST
 
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model", "*.tiktoken")

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ..units.graph import Graph
 from ..units.hook_points import HookPoint, Signal
-from .attention import unrounded_attention
 from .borrowed import Borrowed
+from .compute.attention import unrounded_attention
+from .compute.unembedding import Unembedding
 from .model import Model, on_own_device
-from .unembedding import Unembedding
 
 
 class FamilyModel(Model):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..units.graph import LOGITS, QKV
 from ..units.hook_points import HookPoint, Signal
-from .attention import unrounded_attention
+from .compute.attention import unrounded_attention
 
 _NAMES = {
     Signal.STREAM: "hook_in",

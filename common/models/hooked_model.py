@@ -10,11 +10,11 @@ from torch import Tensor
 from ..errors import InputError, NotApplicable
 from ..units.graph import Graph
 from ..units.hook_points import HookPoint, Signal, outputs_and_streams
-from .attention import unrounded_attention
 from .borrowed import Borrowed
+from .compute.attention import unrounded_attention
+from .compute.unembedding import Unembedding
 from .hooked import Hook, HookedPass, attention_patterns, bridge_logits, first_stream, keeping
 from .model import Model, on_own_device
-from .unembedding import Unembedding
 
 _MIXER = (
     "Each layer has a recurrent mixer beside its heads. It is no unit of any circuit and is never patched, so it can "

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ..errors import NotApplicable
 from ..units.graph import QKV
-from .placement import HOST
-from .products import Linear, linear, upcast
+from .compute.placement import HOST
+from .compute.products import Linear, linear, upcast
 
 Step = Callable[[Tensor], Tensor]
 Rotation = Mapping[str | None, tuple[Tensor, Tensor]]  # cosines and signed sines of tokens, by the kind of layer

@@ -13,10 +13,10 @@ from ..errors import InputError, ModelNotLoaded
 from .blocks import FAMILIES
 from .borrowed import Borrowed
 from .checkpoints import Checkpoint, complete, located, require_in_memory, stays_quantized
+from .compute.modes import usual_modes
 from .family_model import FamilyModel
 from .hub import commit_of, hub_fault, is_hub_down, official_name
 from .model import Model
-from .modes import usual_modes
 from .quiet import quiet
 from .skeletons import skeleton, uncompiled
 

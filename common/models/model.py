@@ -16,10 +16,10 @@ from ..units.graph import Graph
 from ..units.hook_points import HookPoint
 from .blocks import FAMILIES, Blocks
 from .borrowed import Borrowed
-from .modes import usual_modes
-from .products import upcast
+from .compute.modes import usual_modes
+from .compute.products import upcast
+from .compute.unembedding import Unembedding
 from .stand_in import numbering_tokenizer
-from .unembedding import Unembedding
 
 _TOKENS_FOR_SCALE = 4096
 _WIDEST_SPREAD = 20.0  # of log-probabilities. Pythia's unused tokens lie 1,000 below the others, and would set it

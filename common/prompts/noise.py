@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..errors import InputError
-from .facts import SUBJECT
 from .order import digest_of
 from .pairs import Example, Noise
+from .reading.facts import SUBJECT
 
 
 def noised(examples: Sequence[Example], labels: Sequence[str], deviations: float, seed: int) -> list[Example]:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..evaluation.rerun import claim_of
 from ..evaluation.results import MetricResult, Report
+from ..evaluation.running.rerun import claim_of
 from .numbers import interval, number
 from .terminal.transfer import MEASURES, is_transfer
 

@@ -11,8 +11,8 @@ from markupsafe import Markup
 from ..evaluation.caveats import LEAST_ACCURACY
 from ..evaluation.keywords import changed_flags
 from ..evaluation.results import MetricResult
-from .canvas import Drawing, inline, marked, saved
-from .figures import evidence, figures_of, strip
+from .figures.canvas import Drawing, inline, marked, saved
+from .figures.choice import evidence, figures_of, strip
 from .groups import ResultGroup
 from .numbers import about_dictionaries, interval, level_of, number, value_of
 from .review import HEADERS, cells_of, explanation_of

@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 
 from ..errors import InputError
 from ..evaluation.results import MetricResult, Report
-from .canvas import TEXT_WIDTH, Drawing, canvas, styled
-from .figures import add_strip_legend, draw_strip, evidence, figures_of
+from .figures.canvas import TEXT_WIDTH, Drawing, canvas, styled
+from .figures.choice import add_strip_legend, draw_strip, evidence, figures_of
+from .figures.rows import LONGEST_NAME, draw_rows, rows_label, rows_of
 from .groups import groups_of
 from .labels import column_label, plain, value_label
 from .numbers import subject_of
 from .page import template
-from .rows import LONGEST_NAME, draw_rows, rows_label, rows_of
 from .terminal.details import detail_tables
 from .terminal.grids import grid_tables
 from .terminal.tables import summary_cells

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..evaluation import fingerprints
 from ..evaluation.metric import Assay
 from ..evaluation.results import Report
+from ..evaluation.running import fingerprints
 from ..evaluation.scripts import find_script
 from ..evaluation.suites import audit_scripts, is_wanted
 from ..experiment.inputs import read_inputs

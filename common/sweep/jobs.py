@@ -8,9 +8,9 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from ..evaluation.evaluator import Evaluator
 from ..evaluation.metric import Assay
-from ..evaluation.runner import run_with
+from ..evaluation.running.evaluator import Evaluator
+from ..evaluation.running.runner import run_with
 from ..evaluation.scripts import find_script
 from ..experiment.inputs import read_inputs
 from ..files.text import write_output

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import InputError
-from ..evaluation import fingerprints
 from ..evaluation.keywords import config_of, settings_of
 from ..evaluation.metric import Assay
 from ..evaluation.results import Report
+from ..evaluation.running import fingerprints
 from ..models.hub import newest_commit, official_name
 from ..report.groups import read_report
 from ..settings import Settings

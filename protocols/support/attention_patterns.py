@@ -26,7 +26,7 @@ def links_of(experiment: Experiment) -> tuple[list[str], list[tuple[str, str]]]:
 
 def mean_attention(experiment: Experiment, heads: Sequence[Node], links: Sequence[tuple[str, str]]) -> Estimate:
     """Return the mean attention, with a row for each head and a column for each link."""
-    from circuit_assay.common.engine.readings import attention
+    from circuit_assay.common.engine.readings.nodes import attention
 
     columns = list(map(experiment.graph.heads.index, heads))
     weights = experiment.selection.read(attention, tuple(links))
@@ -35,7 +35,7 @@ def mean_attention(experiment: Experiment, heads: Sequence[Node], links: Sequenc
 
 def single_patterns(experiment: Experiment, heads: list[Node]) -> dict[str, object]:
     """Return these heads' whole patterns on the first prompts, under the names that the figures read."""
-    from circuit_assay.common.engine.readings import whole_patterns
+    from circuit_assay.common.engine.readings.nodes import whole_patterns
 
     singles = whole_patterns(experiment.engine, experiment.distinct.rows[:_SINGLE_PROMPTS], heads, _SINGLE_TOKENS)
     return {

@@ -3,7 +3,7 @@
 from circuit_assay.common.caveat import Caveat, coded
 from circuit_assay.common.circuits.files import named_circuit
 from circuit_assay.common.errors import NotApplicable
-from circuit_assay.common.evaluation.claims import choose_claim
+from circuit_assay.common.evaluation.running.claims import choose_claim
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.experiment.options import Option
 from circuit_assay.common.experiment.setup import fitted

@@ -55,6 +55,6 @@ class Overlap:
 
 
 def _streams(run: Run) -> Array:
-    from circuit_assay.common.engine.readings import last_token_streams
+    from circuit_assay.common.engine.readings.nodes import last_token_streams
 
     return run.selection.read(last_token_streams, run.source).values

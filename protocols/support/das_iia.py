@@ -9,7 +9,7 @@ from circuit_assay.common.methods.alignment import AlignedSubspace
 
 def save(experiment: Experiment, subspace: AlignedSubspace, folder: Path) -> str | None:
     """Return the path of the safetensors file, or None if it could not be written."""
-    from circuit_assay.common.engine.subspaces import as_safetensors
+    from circuit_assay.common.engine.gradients.subspaces import as_safetensors
 
     name = "".join(c if c.isalnum() else "_" for c in f"{experiment.name} {subspace.variable}")
     path = folder / f"{name}.safetensors"

@@ -12,7 +12,7 @@ from circuit_assay.common.units.sites import Site
 
 def confined(experiment: Experiment, variance: float) -> tuple[list[Site], int]:
     """Return the claim's sites with confined directions, and how many components they may write to in all."""
-    from circuit_assay.common.engine.direction_readings import activations
+    from circuit_assay.common.engine.readings.directions import activations
 
     experiment.engine.require_twins()
     by_vector, sites, count = defaultdict(list), [], 0

@@ -63,7 +63,7 @@ def sites_of(experiment: Experiment, cell: MapCell) -> list[Site]:
 
 
 def attributed(experiment: Experiment, cells: list[MapCell], direction: str) -> dict[MapCell, Estimate]:
-    from circuit_assay.common.engine.gradients import cell_attributions
+    from circuit_assay.common.engine.gradients.latents import cell_attributions
 
     if direction == "noise" and experiment.engine.score in (Score.KL, Score.KL_ANSWER):
         raise NotApplicable("KL is at its best in the clean run, where its gradient is 0. Use --direction denoise.")

@@ -58,7 +58,7 @@ def _of_units(searching: Experiment, tested: Experiment) -> Rival:
 
 
 def _of_direction(searching: Experiment, tested: Experiment) -> Rival:
-    from circuit_assay.common.engine.subspaces import train_directions
+    from circuit_assay.common.engine.gradients.subspaces import train_directions
 
     tested.engine.require_twins()
     (unit, at), *others = tested.sites()

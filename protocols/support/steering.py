@@ -24,8 +24,8 @@ from circuit_assay.common.units.directions import Direction
 from circuit_assay.common.units.sites import Site
 
 if TYPE_CHECKING:
-    from circuit_assay.common.engine.direction_readings import Labels
     from circuit_assay.common.engine.engine import Engine
+    from circuit_assay.common.engine.readings.directions import Labels
 
 _N_RANDOM = 9  # of the null's directions are in the figure
 _STEPS, _FIRST, _STRONGEST = 3, 1 / 4, 2  # The search for a strength begins and must end at these multiples of `scale`.
@@ -95,7 +95,7 @@ class Steering:
 
 @remembered
 def _sides(engine: "Engine", variable: str | None, sites: tuple[tuple[Direction, "Labels"], ...]) -> Sides:
-    from circuit_assay.common.engine.direction_readings import averaged
+    from circuit_assay.common.engine.readings.directions import averaged
 
     pairs = [] if variable else [averaged(engine, engine.prompts.rows, *site) for site in sites]
     return sides_of(Experiment(engine, Settings()), variable, pairs)

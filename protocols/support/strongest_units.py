@@ -19,7 +19,7 @@ def strongest_latents(experiment: Experiment) -> list[Latent]:
 
 def fires_on(experiment: Experiment, units: list[Latent]) -> dict[Latent, list[str]]:
     """Return the tokens of the prompts on which each unit is most active."""
-    from circuit_assay.common.engine.latent_readings import by_token
+    from circuit_assay.common.engine.readings.latents import by_token
 
     means = by_token(experiment.engine, experiment.rows, units)
     tokens, table = np.array(list(means)), np.stack(list(means.values()), axis=1)
@@ -29,7 +29,7 @@ def fires_on(experiment: Experiment, units: list[Latent]) -> dict[Latent, list[s
 
 def promotes(experiment: Experiment, units: list[Latent]) -> dict[Latent, list[str]]:
     """Return the tokens whose logits each unit raises most by the direct path."""
-    from circuit_assay.common.engine.latent_readings import direct_logits
+    from circuit_assay.common.engine.readings.latents import direct_logits
 
     found: dict[Latent, list[str]] = {unit: [] for unit in units}
     with suppress(NotApplicable):  # Where a norm follows the MLP, there is no direct path.

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from ...interventions import Computed, Intervention
+from ...models.compute.placement import HOST
+from ...models.compute.products import upcast
 from ...models.hooked import Hook
 from ...models.model import Model
-from ...models.placement import HOST
-from ...models.products import upcast
 from ...reporter import Done, scaled
 from ...units.hook_points import HookPoint, Signal, outputs_and_streams
 from ..backend import Backend, Outputs, Pass, Watch

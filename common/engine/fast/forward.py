@@ -9,10 +9,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from ...models.compute.products import upcast
 from ...models.hooked import Hook, Hooks
 from ...models.layer import Layer, through_norm
 from ...models.model import Model
-from ...models.products import upcast
 from ...units.graph import LOGITS, QKV
 from ...units.hook_points import HookPoint, Signal
 from ..batch import Batch, Positions

@@ -14,8 +14,8 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from ...models.compute.placement import HOST
 from ...models.layer import Rotation
-from ...models.placement import HOST
 from ..batch import Batch
 from ..packing import Indices, Packed, rectangle
 from .plan import Branch

@@ -8,9 +8,9 @@ from typing import Annotated
 from circuit_assay.common.caveat import coded
 from circuit_assay.common.evaluation.caveats import about_few
 from circuit_assay.common.evaluation.evaluate import Evaluation, attempted, filled
-from circuit_assay.common.evaluation.provenance import provenance
 from circuit_assay.common.evaluation.quantities import Quantities
 from circuit_assay.common.evaluation.results import MetricResult, Report
+from circuit_assay.common.evaluation.running.provenance import provenance
 from circuit_assay.common.experiment.options import Option
 from circuit_assay.common.files.text import sha256_of
 from circuit_assay.common.reporter import Reporter

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from circuit_assay.common.caveat import Caveat
 from circuit_assay.common.errors import NonFinite, NotApplicable
-from circuit_assay.common.evaluation.cache import Entry
 from circuit_assay.common.evaluation.evaluate import evaluate
 from circuit_assay.common.evaluation.metric import metric
-from circuit_assay.common.evaluation.reports import entry_of
+from circuit_assay.common.evaluation.running.cache import Entry
+from circuit_assay.common.evaluation.running.reports import entry_of
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.experiment.measurement import Measurement
 from circuit_assay.common.stats.estimates import Estimate

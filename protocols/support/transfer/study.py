@@ -11,11 +11,11 @@ import numpy as np
 
 from circuit_assay.common.circuits.circuit import Circuit
 from circuit_assay.common.errors import InputError, ModelNotLoaded
-from circuit_assay.common.evaluation.cache import Entry
-from circuit_assay.common.evaluation.claims import choose_claim
-from circuit_assay.common.evaluation.evaluator import load
-from circuit_assay.common.evaluation.reports import Measured, report_of
 from circuit_assay.common.evaluation.results import Report, Seconds
+from circuit_assay.common.evaluation.running.cache import Entry
+from circuit_assay.common.evaluation.running.claims import choose_claim
+from circuit_assay.common.evaluation.running.evaluator import load
+from circuit_assay.common.evaluation.running.reports import Measured, report_of
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.experiment.inputs import InMemory, Inputs, read_inputs
 from circuit_assay.common.experiment.options import Option

@@ -1,0 +1,1 @@
+"""What can be read from a run besides its score."""

@@ -1,0 +1,84 @@
+"""Readings of whole vectors at a site, from which directions are drawn, found and judged."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ...memo import remembered
+from ...models.compute.products import upcast
+from ...models.hooked import keeping
+from ...prompts.prompts import Rows
+from ...reporter import Done
+from ...units.directions import Direction
+from ...units.hook_points import HookPoint
+from ..batch import Batch
+from ..engine import Engine, PerPrompt
+from ..records import DonorValues
+
+Labels = tuple[str | None, ...]  # None stands for all positions
+
+_MOST_TOKENS = 2048
+
+
+class Activations(NamedTuple):
+    """A vector at some tokens of the prompts, and at the tokens of their twins that stand for those."""
+
+    clean: NDArray[np.floating]
+    twin: NDArray[np.floating]
+
+
+@torch.no_grad()
+def widths(engine: Engine, points: Sequence[HookPoint]) -> dict[HookPoint, int]:
+    """Return the width of each of these vectors that the model has."""
+    vectors: dict[HookPoint, Tensor] = {}
+    with engine.model.in_use():
+        engine.backend.forward(engine.batch(engine.prompts.rows[:1]), keeping(points, vectors))
+    return {point: vector[0].numel() for point, vector in vectors.items()}
+
+
+@remembered
+def activations(engine: Engine, rows: Rows, whole: Direction, labels: Labels) -> Activations:
+    """Read the first prompts, whose order is seeded, until there are enough tokens.
+
+    All positions are all but the first, where a model's activations are unlike those anywhere else.
+    """
+
+    def read(batch: Batch, done: Done) -> tuple[Tensor, Tensor]:
+        done(1)
+        pairs, places = zip(*_pairs(engine, batch, whole, labels, first=1), strict=True)
+        return torch.cat(pairs, dim=1).cpu(), torch.tensor(batch.prompt_of_row)[torch.cat(places).cpu() // batch.width]
+
+    lengths = np.cumsum([len(engine.examples[row].clean.tokens) if None in labels else len(labels) for row in rows])
+    chunks = engine.by_chunk(rows[: 1 + int(np.searchsorted(lengths, _MOST_TOKENS))], read)
+    pairs, owners = zip(*(found for _, found in chunks), strict=True)
+    # The order of chunks follows the memory budget, and no random draw may.
+    return Activations(*torch.cat(pairs, dim=1)[:, torch.cat(owners).argsort(stable=True)].double().numpy())
+
+
+def averaged(engine: Engine, rows: Rows, whole: Direction, labels: Labels) -> PerPrompt:
+    """Return the vector's mean over the labelled tokens of each prompt and of its twin, as (prompts, 2, width)."""
+
+    def read(batch: Batch, done: Done) -> Tensor:
+        done(1)
+        pairs, places = zip(*_pairs(engine, batch, whole, labels, first=0), strict=True)
+        values, every = torch.cat(pairs, dim=1).transpose(0, 1), torch.cat(places)
+        counts = batch.sum_per_prompt(torch.ones_like(values[:, :1, :1]), every)
+        return batch.sum_per_prompt(values, every) / counts.clamp(min=1)
+
+    return engine.per_prompt(rows, read)
+
+
+@torch.no_grad()
+def _pairs(engine: Engine, batch: Batch, whole: Direction, labels: Labels, first: int) -> list[tuple[Tensor, Tensor]]:
+    """For each label, return the vectors at its tokens as (2, tokens, width), and their places."""
+    records = [engine.record(batch, source) for source in (engine.clean, engine.twin)]
+    both = [DonorValues.of(engine.values(one, type(whole.vector)), one.batch, batch) for one in records]
+    found = []
+    for at in labels:
+        chosen = batch.prompt_places(0 if at else first, at)
+        found.append((torch.stack([upcast(one.at(whole.vector, chosen, at)).flatten(1) for one in both]), chosen))
+    return found

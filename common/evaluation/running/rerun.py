@@ -1,0 +1,156 @@
+"""Repeats a stored report from its `config`."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from ...circuits.circuit import NO_CIRCUIT
+from ...circuits.schema import from_document, to_document
+from ...errors import InputError, ModelNotLoaded
+from ...experiment.inputs import InMemory, read_circuit
+from ...files.documents import validate
+from ...files.text import sha256_of
+from ...reporter import Reporter
+from ...settings import Settings
+from ...tasks.files import FileTask, read_task
+from ..keywords import settings_of
+from ..metric import Script
+from ..results import Report
+from ..scripts import all_scripts, find_script
+from ..suites import SUITES
+from .audit import audit, review
+from .runner import run
+
+
+class StoredConfig(BaseModel):
+    """What a report's `config` holds besides the flags."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    script: str = ""
+    quick: bool = False
+    script_file: str | None = None
+    in_memory: list[str] = []
+    circuits: dict[str, dict[str, Any]] = {}
+    scores: dict[str, dict[str, float]] = {}
+    task_files: dict[str, Any] = {}
+    prompt_rows: list[dict[str, Any]] | None = None
+    prompts: str | None = None
+    prompts_sha256: str | None = None
+    files_sha256: dict[str, str] = {}
+    commits: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, report: Report) -> Self:
+        return validate(cls, report.config, "The result's config")
+
+    @property
+    def first_circuit(self) -> dict[str, Any] | None:
+        return next(iter(self.circuits.values()), None)
+
+    def with_all_scores(self, circuit: dict[str, Any]) -> dict[str, Any]:
+        return circuit | ({"scores": next(iter(self.scores.values()))} if self.scores else {})
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return self.files_sha256 | ({self.prompts: self.prompts_sha256} if self.prompts and self.prompts_sha256 else {})
+
+
+def rerun(
+    stored: Report, overrides: dict[str, Any], script: Script | None, reporter: Reporter
+) -> tuple[Report, list[str]]:
+    """The new report, computed afresh, and a sentence for each input file that is no longer as it was."""
+    config = StoredConfig.of(stored)
+    if "score" in config.in_memory:
+        raise InputError("The result's score was a Python function, which it does not hold. Repeat it from Python.")
+    if "models" in config.in_memory:
+        raise InputError("The result's models were given as Python objects or with labels. Repeat it from Python.")
+    if "model" in config.in_memory and "model" not in overrides:
+        raise InputError("The result's model was given in memory. Save it with save_pretrained, and give --model.")
+    settings, in_memory, changes = _with_stored_inputs(settings_to_repeat(stored, overrides, script), config)
+
+    def repeat(settings: Settings) -> tuple[Report, list[str]]:
+        if script is None and config.script == "review":
+            return review(settings, reporter, in_memory), changes
+        if script is None:
+            return audit(settings, config.quick, reporter, in_memory), changes
+        return run(script, settings, reporter, in_memory), changes
+
+    if (commit := stored.provenance.model_revision) and not overrides.keys() & {"model", "revision"}:
+        try:
+            return repeat(replace(settings, revision=commit))
+        except ModelNotLoaded:
+            reporter.notice(f"The commit {commit} of {settings.model} cannot be loaded. Trying the current one.")
+    return repeat(settings)
+
+
+def settings_to_repeat(stored: Report, overrides: dict[str, Any], script: Script | None) -> Settings:
+    scripts = [script] if script else SUITES[stored.config["script"]]()
+    tested_at = next((result.level for result in stored.results if result.level), Settings.level)
+    settings = settings_of({"level": tested_at} | stored.config, scripts)
+    # A result may come from anyone, so it does not get to say where files are written.
+    settings = replace(settings, no_cache=True, options=tuple(o for o in settings.options if not o.is_output))
+    return replace(replace(settings, revision=None) if "model" in overrides else settings, **overrides)
+
+
+def script_to_repeat(stored: Report, file: str | None) -> Script | None:
+    """None stands for the audit or the review. Code that a result names is run only if the user names it too."""
+    config = StoredConfig.of(stored)
+    if file:
+        return find_script(file)
+    if config.script_file or "script" in config.in_memory:
+        own = config.script_file or "a Python function"
+        raise InputError(
+            f"The result is of a metric of its author's own ({own}). To run that code, give --script FILE."
+        )
+    built_in = {script.name: script for script in all_scripts().values()}
+    if config.script not in SUITES and config.script not in built_in:
+        raise InputError(f"The result is of '{config.script}', which is not built in. Give its file as --script.")
+    return built_in.get(config.script)
+
+
+def _with_stored_inputs(settings: Settings, config: StoredConfig) -> tuple[Settings, InMemory, list[str]]:
+    """A result holds its circuit and its task files in full, so those are repeated whatever became of the files."""
+    stand_ins: list[str] = []
+    tasks, circuit = {}, None
+    task_files = [name for name in dict.fromkeys(settings.tasks) if Path(name).suffix]
+    for file, (name, document) in zip(task_files, config.task_files.items(), strict=False):
+        if _task_now(file) != document:
+            tasks[file] = FileTask(document, file, name)
+            stand_ins.append(file)
+    if document := config.first_circuit:
+        if settings.circuit and not settings.discovers and _circuit_now(settings) != claim_of(document):
+            stand_ins.append(settings.circuit)
+        if settings.circuit in stand_ins or "circuit" in config.in_memory:
+            circuit = from_document(config.with_all_scores(document), "The result's circuit", "own")
+            circuit = replace(circuit, model=None) if "model" in config.in_memory else circuit
+    changes = [f"{name} has changed or gone. The copy in the result was used." for name in stand_ins]
+    now = sha256_of(config.digests)
+    changes += [
+        f"{name} has changed since."
+        for name, digest in config.digests.items()
+        if name not in stand_ins and now.get(name, digest) != digest
+    ]
+    if circuit:
+        settings = replace(settings, circuit=None, pins=None, heads=None, top_edges=None)
+    return settings, InMemory(circuit=circuit, prompts=config.prompt_rows, tasks=tasks, commits=config.commits), changes
+
+
+def claim_of(circuit: dict[str, Any]) -> dict[str, Any]:
+    """Leave out how the circuit was tested and ranked, which flags can change."""
+    return {key: value for key, value in circuit.items() if key not in ("level", "positions", "scores")}
+
+
+def _task_now(file: str) -> Any:
+    with suppress(InputError):
+        return read_task(Path(file)).document
+    return None
+
+
+def _circuit_now(settings: Settings) -> Any:
+    with suppress(InputError):
+        return claim_of(to_document(read_circuit(settings) or NO_CIRCUIT))
+    return None

@@ -1,0 +1,146 @@
+"""Runs metrics and protocols, from settings to a report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+from time import perf_counter
+
+from ...circuits.circuit import NO_CIRCUIT
+from ...errors import InputError, NoAnswers, NoTwins
+from ...experiment.experiment import Experiment
+from ...experiment.found_on import apart_from
+from ...experiment.inputs import NOTHING_IN_MEMORY, InMemory, Inputs, PromptSpec, read_inputs
+from ...experiment.options import arguments_for
+from ...levels import level_for
+from ...methods.discovery import USUAL, Discovery, Search, discover, for_discovery, tested
+from ...reporter import Reporter
+from ...settings import Settings
+from ...tasks import DEFAULT_TASKS
+from ..costs import cost_of
+from ..keywords import check_values, config_of, options_of
+from ..metric import Assay, Metric, Protocol, Script, Study
+from ..results import Report, Seconds
+from ..suites import SUITES, is_wanted
+from .evaluator import Evaluator
+from .reports import Measured, report_of, results_of
+
+_DEFAULT_PAIR = ("ioi", "greater_than")
+_METRIC_STEPS = 0.2  # a single metric's share of the progress bar, where a protocol has 1
+
+Work = list[tuple[Assay, tuple[PromptSpec, ...]]]
+
+
+def run(script: Script, settings: Settings, reporter: Reporter, in_memory: InMemory = NOTHING_IN_MEMORY) -> Report:
+    if isinstance(script, Study) and script.tests_claim:
+        return script.run(settings, reporter, in_memory, **arguments_for(script.keywords, settings))
+    if isinstance(script, Study):
+        report = script.run(settings, reporter, **arguments_for(script.keywords, settings))
+        report.config |= {"script": script.name, **config_of(settings, [script])}
+        return report
+    if script.compares_tasks and not (settings.tasks or settings.prompts or in_memory.prompts):
+        settings = replace(settings, tasks=_DEFAULT_PAIR)
+    if isinstance(script, Metric) and script.reads_prompts_only:
+        settings = _for_bare_prompts(settings, in_memory)
+    return run_together(script.name, [script], settings, reporter, in_memory)
+
+
+def _for_bare_prompts(settings: Settings, in_memory: InMemory) -> Settings:
+    """Add the flags that let these prompts be read, if they have no twins or no answers. Any score will do."""
+    scored = replace(settings, score=settings.score or "kl")
+    try:
+        read_inputs(settings, in_memory)
+    except NoTwins:
+        return replace(scored, twins="none")
+    except NoAnswers:
+        return scored
+    return scored if settings.twins else settings
+
+
+def run_together(
+    name: str, scripts: Sequence[Assay], settings: Settings, reporter: Reporter, in_memory: InMemory = NOTHING_IN_MEMORY
+) -> Report:
+    """The scripts share one model and its runs."""
+    inputs = read_inputs(settings, in_memory)
+    check_values(settings, options_of(*scripts))
+    with Evaluator(settings, inputs, reporter) as evaluator:
+        return run_with(evaluator, name, scripts)
+
+
+def run_with(evaluator: Evaluator, name: str, scripts: Sequence[Assay]) -> Report:
+    inputs, started = evaluator.inputs, perf_counter()
+    loaded_before, cached_before = evaluator.load_seconds, evaluator.n_cached
+    settings, measured = evaluator.settings, list[Measured]()
+    work: Work = [
+        (script, specs)
+        for script in scripts
+        for specs in (task_pairs(inputs, every=len(scripts) == 1) if script.compares_tasks else zip(inputs.specs))
+    ]
+    if name == "audit":
+        work = _with_verdicts_first(evaluator, work)
+    for script, specs in work:
+        if name not in SUITES or is_wanted(script, results_of(measured, specs[0].name), bool(specs[0].graph)):
+            measured.append(evaluator.measured(script, specs, settings.verdicts_only))
+        evaluator.reporter.advance(_steps(script))
+    report = report_of(name, measured, settings, inputs)
+    loading = evaluator.load_seconds - loaded_before
+    report.provenance.seconds = Seconds(load=round(loading, 2), compute=round(perf_counter() - started - loading, 2))
+    report.provenance.cached_results = evaluator.n_cached - cached_before
+    return report
+
+
+def _with_verdicts_first(evaluator: Evaluator, work: Work) -> Work:
+    """Reach and announce each verdict, the cheapest first. Return the work that is left, which reuses those runs."""
+    settings, reporter = evaluator.settings, evaluator.reporter
+    protocols = [(script, specs) for script, specs in work if isinstance(script, Protocol) and not specs[0].graph]
+    if settings.verdicts_only and not protocols:
+        raise InputError("No protocol applies to a graph's own prompt. Leave --verdicts-only out, or give --tasks.")
+    details = [] if settings.verdicts_only else work
+    reporter.plan(sum(_steps(script) for script, _ in (*protocols, *details)))
+    for script, specs in sorted(protocols, key=lambda one: _cost(one[0])):
+        _, found = evaluator.measured(script, specs, verdicts_only=True).judged(settings.n_null)
+        assert found
+        reporter.announce(f"{found.verdict:10}  {script.id} on {found.task}: {found.question or found.title}")
+        reporter.advance(_steps(script))
+    return list(protocols) if settings.verdicts_only else work
+
+
+def _cost(script: Assay) -> float:
+    return sum(cost_of(metric.name) for metric, _ in script.table)
+
+
+def _steps(script: Assay) -> float:
+    """Its time hangs on how many random circuits it will draw, so the cost of its values says next to nothing."""
+    return 1 if isinstance(script, Protocol) else _METRIC_STEPS
+
+
+def discovered(
+    settings: Settings, reporter: Reporter, in_memory: InMemory = NOTHING_IN_MEMORY, search: Search = USUAL
+) -> tuple[Experiment, Discovery]:
+    """The experiment is on the prompts that were left for testing, if any were."""
+    search.check(settings)
+    inputs = read_inputs(settings, in_memory)
+    if len(inputs.specs) > 1:
+        raise InputError("A circuit is discovered for one task at a time. Name one in --tasks.")
+    with Evaluator(settings, inputs, reporter) as evaluator:
+        (experiment,) = evaluator.without_circuits.values()
+        experiment.prompts.encoder.check_chat_options(generates=False)
+        is_tested = search.roles or not level_for(NO_CIRCUIT, settings.level_asked).is_of_graph
+        if not search.ranks(settings) or (is_tested and not experiment.sampler):
+            choosing = for_discovery(experiment)
+        elif experiment.sampler:
+            choosing = for_discovery(experiment, experiment.n_prompts)
+        else:
+            reporter.notice(f"Discovery uses all {experiment.n_prompts} prompts. Test the circuit on others.")
+            return experiment, replace(discover(experiment, search), is_apart=False)
+        found = discover(choosing, search)
+        experiment = apart_from(experiment, found.circuit)
+        return experiment, tested(found, experiment) if is_tested else found
+
+
+def task_pairs(inputs: Inputs, every: bool) -> Iterator[tuple[PromptSpec, PromptSpec]]:
+    """Every two of the named tasks, or the one that is named with every other built-in one, or only the first."""
+    first, *others = inputs.specs
+    if others:
+        return combinations(inputs.specs, 2)
+    built_in = [PromptSpec.of(task) for task in DEFAULT_TASKS if task is not first.task]
+    return ((first, other) for other in built_in[: None if every else 1])

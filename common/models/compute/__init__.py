@@ -1,0 +1,1 @@
+"""The arithmetic of a model: its products, their precision, and the device and memory that they take."""

@@ -1,0 +1,1 @@
+"""How latents are read and written: neurons, and the dictionaries and transcoders that are loaded from files."""
