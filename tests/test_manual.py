@@ -1,10 +1,11 @@
-"""Holds the manual to the code: its commands parse, its links lead somewhere, and its Python runs."""
+"""Holds the manual to the code: its commands parse, its links and paths lead somewhere, and its Python runs."""
 
 import re
 import runpy
 import shlex
 import tomllib
 from functools import cache
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -12,21 +13,20 @@ import yaml
 from markdown_it import MarkdownIt
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from typer.core import TyperCommand
-from typer.main import get_command
 
 import circuit_assay
-from circuit_assay.common.cli.app import app
 from circuit_assay.common.evaluation.scripts import all_scripts
 from testbed import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 SCRIPTS = {f"{module.replace('.', '/')}.py" for module in all_scripts()}
 COMMAND = re.compile(r"(?:\w+=\S+ )*(?:uv run )?((?:circuit-assay|python) .+)")
+PATH = re.compile(r"(?<![\w./-])(?:\.ci|benchmarks|circuits|common|docs|examples|protocols|testbed|tests)/[\w./-]*")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 
 
 def on_each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
 @cache
@@ -54,21 +54,16 @@ def commands_of(page):
 
 
 @pytest.fixture
-def parsed(monkeypatch):
-    """Stop every command once its arguments are parsed, and collect the commands that got so far."""
-    commands, invoke = [], TyperCommand.invoke
+def fault_of(cli, monkeypatch):
+    """Stop every command once its arguments are parsed."""
+    invoke = TyperCommand.invoke
 
     def stop(command, context):
         if context.allow_extra_args:  # `run` and `compare` hand their arguments on to a script's own command.
-            return invoke(command, context)
-        return commands.append(command)
+            invoke(command, context)
 
     monkeypatch.setattr(TyperCommand, "invoke", stop)
-    return commands
 
-
-@pytest.fixture
-def fault_of(cli, parsed):
     def fault(words):
         program, *arguments = words
         if program == "python" and arguments[:2] == ["-m", "circuit_assay"]:
@@ -111,16 +106,19 @@ def test_a_wrong_command_is_caught(command, named, form, fault_of, saved):
     assert named in fault_of(words)
 
 
-def test_every_flag_that_a_sentence_names_exists(cli, parsed):
-    def flags_of(command):
-        return {"--help", *(flag for option in command.params for flag in (*option.opts, *option.secondary_opts))}
+@pytest.fixture(scope="module")
+def generator():
+    return SimpleNamespace(**runpy.run_path(ROOT / "docs" / "generate.py"))
 
-    for script in SCRIPTS:
-        cli("run", script)
-    group = get_command(app)
-    known = {name: flags_of(command) for name, command in group.commands.items()}
-    known["run"] = known["compare"] = set().union(*map(flags_of, parsed))
-    anywhere = flags_of(group).union(*known.values())
+
+def test_every_flag_that_a_sentence_names_exists(generator):
+    def flags_of(*words):
+        return {"--help", *FLAG.findall(" ".join(generator.flags_of(*words)))}
+
+    with_own_flags = [script.name for script in all_scripts().values() if script.keywords]
+    known = {name: flags_of(name) for name in generator.commands()}
+    known["run"] = known["compare"] = set().union(*(flags_of("run", name) for name in with_own_flags))
+    anywhere = set().union(*known.values())
     unknown = [
         (page.name, span)
         for page in PAGES
@@ -151,14 +149,22 @@ def test_every_relative_link_leads_somewhere(page):
     assert [link.geturl() for link in links if not link.scheme and is_broken(link)] == []
 
 
-def test_the_readme_links_to_every_page():
-    linked = {urlsplit(token.attrGet("href") or "").path for token in tokens_of(ROOT / "README.md")}
-    assert {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/*.md")} - linked == set()
+@on_each([page for page in PAGES if page.name != "CHANGELOG.md"])  # It also names files that are gone.
+def test_every_path_in_the_repository_exists(page):
+    paths = [path for text in (*spans_of(page), *blocks_of(page, "sh")) for path in PATH.findall(text)]
+    # The architecture names the modules of common/ without that folder, and one of its packages is `circuits`.
+    assert [path for path in paths if not any((folder / path).exists() for folder in (ROOT, ROOT / "common"))] == []
 
 
-def test_the_generated_pages_are_current():
-    for name, text in runpy.run_path(ROOT / "docs" / "generate.py")["pages"]().items():
-        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "Run: uv run python docs/generate.py"
+def test_the_table_of_contents_links_to_every_page():
+    docs = ROOT / "docs"
+    linked = {urlsplit(token.attrGet("href") or "").path for token in tokens_of(docs / "README.md")}
+    assert {page.relative_to(docs).as_posix() for page in docs.rglob("*.md")} - linked == {"README.md"}
+
+
+def test_the_generated_pages_are_current(generator):
+    for path, text in generator.pages().items():
+        assert (ROOT / "docs" / path).read_text(encoding="utf-8") == text, "Run: uv run python docs/generate.py"
 
 
 def test_the_citation_names_this_version():
@@ -172,7 +178,7 @@ def loaded_gpt2():
 
 
 @pytest.mark.hub
-@on_each([page for page in PAGES if blocks_of(page, "python") and page.name != "toy-models.md"])
+@on_each([page for page in PAGES if blocks_of(page, "python") and page.name != "toy-model.md"])
 def test_the_python_runs(page, loaded_gpt2, tmp_path, monkeypatch):
     """A page's blocks run in order and share their names, on one GPT-2 with few prompts and no random circuits."""
     start = circuit_assay.experiment
