@@ -241,6 +241,15 @@ def levels_page() -> Iterator[str]:
     yield ", ".join(map(link, general)) + "."
     yield "## Metrics that need no claim"
     yield ", ".join(link(metric) for metric in metrics if metric not in of_claims) + "."
+    yield "## What a test of heads covers"
+    yield "At the level `heads`, only these metrics test the MLPs or the edges that a claim also names."
+    yield table(
+        ["part of the claim", "is tested by"],
+        (
+            [name, ", ".join(link(metric) for metric in of_claims if part in metric.also_tests)]
+            for part, name in (("mlps", "MLPs"), ("edges", "single edges"))
+        ),
+    )
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
