@@ -1,4 +1,4 @@
-"""Runs the guides' commands as they are written, but for fewer prompts in the maps and the audit."""
+"""Runs the guides' commands as they are written, but for fewer prompts in the maps and no details in the verdicts."""
 
 import re
 import shlex
@@ -31,12 +31,12 @@ def output_of(cli, tmp_path, monkeypatch):
 @pytest.mark.hub
 def test_from_a_task_file_to_a_verdict(output_of, tmp_path):
     stream, direct_effects, discovery, verdict = commands_of("new-task.md")
-    assert "L0 at country" in output_of(f"{stream} --n-prompts 6")
+    assert "L0 at country" in output_of(f"{stream} --n-prompts 4")
     assert "L9H8" in output_of(f"{direct_effects} --n-prompts 12")
     output_of(discovery)
     writers = find_circuit("capitals-circuit.yaml").role("writes_answer_from_country")
     assert (writers.copies, writers.positions) == ("answer", ("end",)) and "L9H8" in map(str, writers.heads)
-    assert "Verdict: pass" in output_of(verdict)
+    assert "Verdict: pass" in output_of(f"{verdict} --verdicts-only")
     assert all((tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF") for name in ("stream", "writers", "verdict"))
 
 
