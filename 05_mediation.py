@@ -11,11 +11,12 @@ Does not establish: that they are needed, that the other heads are idle, or what
 Source: Pearl 2001; Baron and Kenny 1986.
 """
 
-from circuit_assay import Effect, Estimate, Experiment, Measurement, Site, main, metric
+from circuit_assay import Effect, Estimate, Experiment, Measurement, Site, main, metric, shown_as
 from circuit_assay.unstable import Parts, strength
 
 
-@metric("mediation", "C5", headline="nie_fraction")
+@shown_as("indirect effect, as a share of the total", rows="indirect effect on the score")
+@metric("mediation", "C5", headline="nie_fraction", cost=0.4)
 def measure(experiment: Experiment) -> Measurement:
     clean, twin, parts = experiment.clean, experiment.twin, Parts(experiment)
     total = clean - twin

@@ -15,13 +15,14 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Option, Site, across, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Option, Site, across, main, metric, shown_as
 from circuit_assay.unstable import Parts, strength
 
 Ablation = Annotated[Literal["twin", "mean", "resample", "zero"], Option("What stands in for a unit's value.")]
 
 
-@metric("mediation_v2", "C5v2", headline="joint_prop_mediated")
+@shown_as("share of the total effect lost", rows="indirect effect on the score")
+@metric("mediation_v2", "C5v2", headline="joint_prop_mediated", cost=0.4)
 def measure(experiment: Experiment, ablation: Ablation = "twin") -> Measurement:
     clean, donor, parts = experiment.clean, experiment.ablation(ablation), Parts(experiment)
 

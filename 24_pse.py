@@ -13,13 +13,14 @@ Source: Pearl 2001; Avin, Shpitser and Pearl 2005.
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Fill, Measurement, Site, across, main, metric
+from circuit_assay import Estimate, Experiment, Fill, Measurement, Site, across, main, metric, shown_as
 from circuit_assay.unstable import Parts
 
 ADDITIVE = (0.8, 1.2)
 
 
-@metric("pse", "C24", headline="pse_ratio", null=None)
+@shown_as("sum of the separate effects ÷ the circuit's effect", rows="path-specific effect on the score")
+@metric("pse", "C24", headline="pse_ratio", null=None, cost=2.2)
 def measure(experiment: Experiment) -> Measurement:
     clean, parts = experiment.clean, Parts(experiment)
     ablated = clean.patch(experiment.sites(), Fill.MEAN)

@@ -14,13 +14,14 @@ Source: Kornblith et al. 2019, arXiv 1905.00414.
 
 from typing import Annotated
 
-from circuit_assay import Experiment, Measurement, Option, Table, main, metric
+from circuit_assay import Experiment, Measurement, Option, Table, main, metric, shown_as
 from circuit_assay.protocols.support.cross_task_overlap import Overlap
 
 CLEAR_DECLINE = 0.05
 TOP_K = Option("How many principal directions span a task's subspace.", within=(1, 32))
 
 
+@shown_as("subspace overlap", figures="figures.curves:overlap")
 @metric("cross_task_overlap", "E63", headline="subspace_overlap", null=None, compares_tasks=True)
 def measure(experiment: Experiment, top_k: Annotated[int, TOP_K] = 5) -> Measurement:
     found = Overlap(experiment, top_k)

@@ -16,9 +16,8 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Option, Table, at_least, main, metric
-from circuit_assay.protocols.support.atp_star import above_peers
-from circuit_assay.unstable import Attributions, GradientAt
+from circuit_assay import Estimate, Experiment, Measurement, Option, Table, at_least, main, metric, shown_as
+from circuit_assay.unstable import Array, Attributions, GradientAt
 
 METHOD = Option("edges scores the claimed edges, and kramar is the paper's method for nodes.")
 QUANTILE = Option("A claimed edge must beat this quantile of the model's edges of its kind.", within=(0, 1))
@@ -30,6 +29,7 @@ def _edge_scores(found: Attributions) -> tuple[Estimate, Estimate, Estimate]:
     return signed, flagged, flagged.map(np.where, absolute, abs(signed))
 
 
+@shown_as("share of the claim that scores above the median", rows="AtP* score")
 @metric(
     "atp_star",
     "G2b",
@@ -38,6 +38,7 @@ def _edge_scores(found: Attributions) -> tuple[Estimate, Estimate, Estimate]:
     everywhere=True,
     also_tests=("mlps", "edges"),
     ranks_units=True,
+    cost=0.4,
 )
 def measure(
     experiment: Experiment,
@@ -60,7 +61,7 @@ def measure(
             "rank_agreement_atp": check.rank_agreement(abs(check_signed)),
         }
         signed_column = {"atp": {claim.name: signed[claim.index] for claim in found.claims}}
-    above = scores.map(lambda values: above_peers(values, found.kinds, found.claimed, quantile, found.weights))
+    above = scores.map(lambda values: _above_peers(values, found.kinds, found.claimed, quantile, found.weights))
     share = above.map(lambda flags: flags.mean(1)).mirrored()
     return Measurement(
         share,
@@ -76,6 +77,13 @@ def measure(
         ),
         warnings=found.warnings,
     )
+
+
+def _above_peers(scores: Array, kinds: Array, chosen: Array, quantile: float, weights: Array | None = None) -> Array:
+    """Say whether each chosen score is above that quantile of the scores of its kind that have any weight."""
+    peers = kinds if weights is None else np.where(weights > 0, kinds, -1)
+    bars = {kind: np.quantile(scores[..., peers == kind], quantile, axis=-1) for kind in set(kinds[chosen])}
+    return np.asarray(scores[..., chosen] > np.stack([bars[kind] for kind in kinds[chosen]], axis=-1))
 
 
 if __name__ == "__main__":

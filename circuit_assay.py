@@ -9,10 +9,9 @@ __path__ = [os.path.dirname(os.path.abspath(__file__))]  # noqa: PTH100, PTH120
 from circuit_assay.common.api.functions import discover, experiment, review, run, show
 from circuit_assay.common.api.result import Result
 from circuit_assay.common.api.review import Review
-from circuit_assay.common.api.transfer import transfer
 from circuit_assay.common.cli.main import main
 from circuit_assay.common.errors import NotApplicable
-from circuit_assay.common.evaluation.metric import Null, Protocol, above, at_least, below, metric
+from circuit_assay.common.evaluation.metric import Null, Protocol, above, at_least, below, metric, shown_as
 from circuit_assay.common.evaluation.scripts import load_metric
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.experiment.measurement import Grid, Measurement, Table
@@ -21,6 +20,7 @@ from circuit_assay.common.interventions import Fill
 from circuit_assay.common.stats.effects import Effect
 from circuit_assay.common.stats.estimates import Estimate, across
 from circuit_assay.common.units.sites import Site
+from circuit_assay.protocols.studies.transfer.api import transfer
 
 __all__ = [
     "Effect",
@@ -49,6 +49,7 @@ __all__ = [
     "review",
     "run",
     "show",
+    "shown_as",
     "transfer",
 ]
 

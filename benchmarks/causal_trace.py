@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.shared import machine, timed
 from circuit_assay import Experiment, load_metric
-from circuit_assay.common.evaluation.keywords import flags_of, settings_from
+from circuit_assay.common.evaluation.keywords import settings_from
 from circuit_assay.common.evaluation.running.evaluator import Evaluator
 from circuit_assay.common.evaluation.running.runner import run
 from circuit_assay.common.experiment.inputs import InMemory, read_inputs
@@ -70,7 +70,7 @@ def main(n_prompts: str = "10") -> None:
     lines = (ROOT / "examples" / "facts.csv").read_text().splitlines()[1:]
     facts = [dict(zip(("template", "subject", "target"), line.split(","), strict=True)) for line in lines]
     given = InMemory(model, prompts=facts[:: len(facts) // int(n_prompts)][: int(n_prompts)])
-    settings = settings_from({"twins": "noise", "sites": "all", "window": WINDOW}, flags_of(metric))
+    settings = settings_from({"twins": "noise", "sites": "all", "window": WINDOW}, metric.flags)
     (experiment,) = Evaluator(settings, read_inputs(settings, given), Reporter()).without_circuits.values()
     ours = partial(run, metric, settings, Reporter(), given)
     # Ours runs before and after the loop, so that a machine whose speed drifts favours neither.

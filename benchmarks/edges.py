@@ -22,7 +22,7 @@ from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.quiet import quiet
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.estimates import prepare
-from circuit_assay.protocols.support.faithfulness_curve import Curve
+from circuit_assay.protocols.metrics.faithfulness_curve import Curve
 from testbed import GOLDEN, ROOT
 
 REPEATS = 3

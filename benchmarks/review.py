@@ -10,7 +10,8 @@ import sys
 import circuit_assay
 from benchmarks.shared import PlainPasses, machine, timed
 from circuit_assay.common.circuits.files import published_names
-from circuit_assay.common.evaluation.running.audit import review
+from circuit_assay.common.evaluation.running.runner import run
+from circuit_assay.common.evaluation.scripts import find_script
 from circuit_assay.common.experiment.inputs import InMemory
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.reporter import Reporter
@@ -21,7 +22,7 @@ def cost() -> None:
     """Loading is excluded."""
     passes = PlainPasses(model := load_model("gpt2"))
     passes.time()
-    seconds, _ = timed(lambda: review(Settings(), Reporter(), InMemory(model)))
+    seconds, _ = timed(lambda: run(find_script("review"), Settings(), Reporter(), InMemory(model)))
     unit = passes.time()
     print(f"{machine()}: {seconds:.1f} s, which is {seconds / unit:.1f} passes of {unit:.2f} s")
 

@@ -20,9 +20,8 @@ import circuit_assay as ca
 from circuit_assay.common.api.arguments import arguments
 from circuit_assay.common.api.interactive import InteractiveExperiment
 from circuit_assay.common.circuits.circuit import Circuit
-from circuit_assay.common.evaluation.keywords import flags_of
 from circuit_assay.common.evaluation.results import Answer
-from circuit_assay.common.evaluation.running.audit import audit_scripts
+from circuit_assay.common.evaluation.scripts import assay_flags
 from circuit_assay.common.experiment.inputs import read_inputs
 from circuit_assay.common.report.terminal.progress import TerminalReporter
 from testbed.trials import PROTOCOLS, TESTS, Trial
@@ -34,7 +33,7 @@ def on_task(known: Known, seed: int) -> InteractiveExperiment:
     model, words = known.model(), {str(token): token for token in range(known.config["d_vocab"])}
     model.tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.WordLevel(words, "0")))
     flags = {"circuit": known.true, "tasks": known.task.name, "seed": seed, "bos": False}
-    settings, in_memory = arguments(model, None, flags, flags_of(*audit_scripts()))
+    settings, in_memory = arguments(model, None, flags, assay_flags())
     inputs = read_inputs(settings, replace(in_memory, tasks={known.task.name: known.task}))
     return InteractiveExperiment.start(settings, inputs, TerminalReporter())
 

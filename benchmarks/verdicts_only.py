@@ -1,6 +1,6 @@
 """The nine verdicts on IOI with --verdicts-only, in plain forward passes of the Hugging Face model over its 50 prompts.
 
-With `costs`, it prints what each metric's value costs instead, for common/evaluation/costs.py.
+With `costs`, it prints what each metric's value costs instead, for the `cost` that it declares.
 
 uv run python benchmarks/verdicts_only.py [costs]
 """
@@ -29,7 +29,7 @@ if sys.argv[1:] == ["costs"]:
 else:
     works = {protocol.name: protocol for protocol in PROTOCOLS}
 passes.time()
-found = {name: timed(lambda work=work: run_with(evaluator, work.name, [work])) for name, work in works.items()}
+found = {name: timed(lambda work=work: run_with(evaluator, work)) for name, work in works.items()}
 unit = passes.time()
 for name, (seconds, report) in found.items():
     print(f"{name}: {seconds / unit:.1f} passes", *(f"{one.verdict}, p {one.p_value}" for one in report.protocols))

@@ -5,6 +5,7 @@ A context is upward or downward monotone, and a word pair is narrower, broader o
 that it stays. An effect is the share of answers that flip, since flips in both directions cancel in a signed mean. Each
 flip is put down to one of two steps: from the base to a bridge with new wording and the old monotonicity or relation
 (surface), or from the bridge to the new input (mediated). The model is an NLI classifier or a prompted causal model.
+It gets 100 base inputs, unless --n-prompts says otherwise.
 
 Establishes: whether the model's answers follow monotonicity and word relations, or the wording around them.
 
@@ -14,10 +15,10 @@ Source: Rozanova et al. 2023, arXiv 2305.08572; Stolfo et al. 2023. The built-in
 """
 
 from circuit_assay import main
-from circuit_assay.protocols.support.nli_effects.study import run_study
+from circuit_assay.protocols.studies.nli_effects.study import entries
 from circuit_assay.unstable import Study
 
-PROTOCOL = Study("nli_effects", __doc__, run_study, model="facebook/bart-large-mnli")
+PROTOCOL = Study("nli_effects", __doc__, entries, model="facebook/bart-large-mnli")
 
 if __name__ == "__main__":
     main(PROTOCOL)

@@ -13,10 +13,11 @@ Source: Prakash et al. 2024, on fine-tunes; Tigges et al. 2024, on checkpoints.
 """
 
 from circuit_assay import main
-from circuit_assay.protocols.support.transfer.study import run_study
+from circuit_assay.protocols.studies.transfer.readings import in_one_model
+from circuit_assay.protocols.studies.transfer.study import entries
 from circuit_assay.unstable import Study
 
-PROTOCOL = Study("transfer", __doc__, run_study, model="gpt2", tests_claim=True)
+PROTOCOL = Study("transfer", __doc__, entries, model="gpt2", in_each_model=in_one_model)
 
 if __name__ == "__main__":
     main(PROTOCOL)

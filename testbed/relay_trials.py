@@ -8,14 +8,14 @@ from pathlib import Path
 from circuit_assay import Experiment, Protocol
 from circuit_assay.common.circuits.circuit import Circuit
 from circuit_assay.common.circuits.schema import from_document, to_document
-from circuit_assay.common.evaluation.keywords import flags_of, settings_from
-from circuit_assay.common.evaluation.suites import audit_scripts
+from circuit_assay.common.evaluation.keywords import settings_from
+from circuit_assay.common.evaluation.scripts import assay_flags
 from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.experiment.setup import fitted, set_up
 from circuit_assay.common.models.model import Model
-from circuit_assay.common.probes.items import PROBES
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import DEFAULT_PROMPTS
+from circuit_assay.protocols.support.probes.items import PROBES
 from testbed import relay
 from testbed.trials import (
     PROTOCOLS,
@@ -42,7 +42,7 @@ def planted_experiment(
     items = relay.write_stimuli(folder / f"{multiprocessing.current_process().name}.jsonl", n_prompts, seed)
     stimuli = tuple(f"{probe}={items}" for probe in PROBES)
     flags = {"seed": seed, "n_prompts": n_prompts, "controls": folder / "controls.csv", "stimuli": stimuli}
-    settings = settings_from(flags, flags_of(*audit_scripts()))
+    settings = settings_from(flags, assay_flags())
     return fitted(set_up(model, PromptSpec.of(task()), settings, Reporter()), circuit or relay.true_circuit())
 
 

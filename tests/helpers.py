@@ -12,7 +12,7 @@ from circuit_assay.common.circuits.files import from_heads_flag
 from circuit_assay.common.circuits.schema import from_document
 from circuit_assay.common.engine.gradients.edges import edge_summary
 from circuit_assay.common.evaluation.evaluate import evaluate
-from circuit_assay.common.evaluation.keywords import options_of, settings_from
+from circuit_assay.common.evaluation.keywords import by_flag, settings_from
 from circuit_assay.common.evaluation.null import further_values
 from circuit_assay.common.evaluation.running.claims import choose_claim
 from circuit_assay.common.evaluation.scripts import all_scripts, find_script
@@ -44,7 +44,7 @@ MIXED = [
 
 def settings_with(**flags):
     """Settings from the shared flags and the options of any built-in script."""
-    known = options_of(*all_scripts().values())
+    known = by_flag(keyword for script in all_scripts().values() for keyword in script.keywords)
     options = settings_from({name: flags.pop(name) for name in flags.keys() & known.keys()}, known).options
     return Settings(**flags, options=options)
 

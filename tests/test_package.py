@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,11 +16,11 @@ import pytest
 
 import circuit_assay
 from circuit_assay import unstable
-from circuit_assay.common.evaluation.scripts import all_scripts, own_files
+from circuit_assay.common.evaluation.scripts import all_scripts, built_in, own_files
 from testbed import ROOT
 from tests.helpers import near
 
-SCRIPTS = {module: ROOT / f"{module.replace('.', '/')}.py" for module in all_scripts()}
+SCRIPTS = {module: ROOT / f"{module.replace('.', '/')}.py" for module in built_in()}
 
 BESIDE_THEIR_COMMON = """
 import logging, os, sys, warnings
@@ -112,20 +113,49 @@ def imports_of(file):
 
 
 def test_a_script_imports_only_public_and_unstable_names_other_scripts_and_its_own_support():
-    allowed = {f"circuit_assay.{name}" for name in (*circuit_assay.__all__, *SCRIPTS)}
+    allowed = {f"circuit_assay.{name}" for name in (*circuit_assay.__all__, *SCRIPTS, "protocols.NUMBERED")}
     allowed |= {f"circuit_assay.unstable.{name}" for name in unstable.__all__}
+
+    def is_support(name, script):
+        own = "studies" if isinstance(script, unstable.Study) else "support"
+        folders = (f"circuit_assay.protocols.{own}.{folder}." for folder in (script.name, "probes", "unrelated_text"))
+        return f"{name}.".startswith(tuple(folders))
+
     others = [
         f"{file.name}: {name}"
         for module, file in SCRIPTS.items()
         for name in imports_of(file)
-        if name not in allowed and not name.startswith(f"circuit_assay.protocols.support.{all_scripts()[module].name}.")
+        if name not in allowed and not is_support(name, built_in()[module])
     ]
     assert others == []
 
 
-def test_unstable_holds_only_what_a_script_imports():
-    imported = {name for file in SCRIPTS.values() for name in imports_of(file)}
+def test_unstable_holds_only_what_a_script_or_its_support_imports():
+    imported = {name for file in {*SCRIPTS.values(), *ROOT.glob("protocols/**/*.py")} for name in imports_of(file)}
     assert [name for name in unstable.__all__ if f"circuit_assay.unstable.{name}" not in imported] == []
+
+
+# These names are also words of the field, which prose and the names of variables may use.
+PLAIN_WORDS = {"compare", "completeness", "equivalence", "faithfulness", "independence", "mediation", "minimality"}
+PLAIN_WORDS |= {"responses", "rival", "steering", "sufficiency"}
+# These also name a score, a method of discovery, and what a model is asked for.
+HOMONYMS = r"""(?x) \bLOGIT_DIFF\ =\ "logit_diff" | ScoreName\ =.* | else\ logit_diff\] | eap[-_]ig | --method\ eap
+    | [mM]ethod\b.*"eap" | attention_patterns(?=[(,]|$) """
+
+
+def metrics_named_in(text):
+    names = {metric.name for script in all_scripts().values() for metric, _ in script.table}
+    names |= {script.name for script in all_scripts().values() if not isinstance(script, circuit_assay.Protocol)}
+    text = re.sub(HOMONYMS, "", text, flags=re.MULTILINE)
+    anywhere, quoted = (set(re.findall(form, text)) for form in (r"\w+", r"(?<=[\"'`])\w+(?=[\"'`])"))
+    return sorted(names & (anywhere - PLAIN_WORDS | quoted))
+
+
+def test_the_shared_code_names_no_metric_apart_from_migrations():
+    files = (file for file in ROOT.glob("common/**/*.*") if file.suffix in (".py", ".html"))
+    found = {str(file.relative_to(ROOT)): named for file in files if (named := metrics_named_in(file.read_text()))}
+    assert found == {"common/evaluation/migrations.py": ["patching_map"]}
+    assert metrics_named_in('find("steering")  # as pse does, by its faithfulness') == ["pse", "steering"]
 
 
 def test_a_wheel_holds_the_files_that_the_cache_fingerprints(installed):

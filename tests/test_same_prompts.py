@@ -19,7 +19,7 @@ from circuit_assay.common.evaluation.metric import Metric
 from circuit_assay.common.evaluation.scripts import all_scripts
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.levels import LEVELS
-from circuit_assay.common.probes.items import PROBES
+from circuit_assay.protocols.support.probes.items import PROBES
 from testbed import planted, relay
 from testbed.dictionaries import saelens
 from testbed.record import leaves, moved

@@ -9,7 +9,7 @@ import numpy as np
 
 import circuit_assay
 from circuit_assay.common.tasks.words import NAMES, OBJECTS, PLACES
-from circuit_assay.protocols.support.independence import independence_p
+from circuit_assay.protocols.metrics.independence import independence_p
 
 SEEDS = range(5)
 

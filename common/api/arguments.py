@@ -12,13 +12,13 @@ from ..circuits.directions import from_vector_flags
 from ..circuits.files import named_circuit
 from ..circuits.schema import from_document
 from ..errors import InputError
-from ..evaluation.keywords import ABOUT_VECTORS, Flags, settings_from
+from ..evaluation.keywords import Flags, settings_from
 from ..evaluation.metric import Metric, MetricFunction, Protocol, Script, metric
 from ..evaluation.scripts import find_script
 from ..experiment.inputs import InMemory
 from ..files.documents import as_document
 from ..prompts.reading.in_memory import records_of
-from ..settings import Settings
+from ..settings import VECTOR_FLAGS, Settings
 from ..units.sites import Unit
 
 Measurable = str | os.PathLike[str] | Metric | Protocol | MetricFunction
@@ -65,7 +65,7 @@ def arguments(model: Any, tokenizer: Any, flags: dict[str, Any], known: Flags) -
     if "vector" in known and not is_name(flags.get("vector")):
         if flags.get("circuit") is not None:
             raise InputError("circuit and vector both name the claim. Give one of them.")
-        vector, key, site, at = (flags.pop(name, None) for name in ABOUT_VECTORS)
+        vector, key, site, at = (flags.pop(name, None) for name in VECTOR_FLAGS)
         flags["circuit"] = from_vector_flags(vector, site, at, None if key is None else str(key))
     objects = {
         name: flags.pop(name)

@@ -3,18 +3,14 @@
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from ..errors import InputError
-from ..evaluation.keywords import DISCOVER_FLAGS, check_values, flags_of, settings_from, shared
+from ..evaluation.keywords import DISCOVER_FLAGS, settings_from, shared
 from ..evaluation.metric import Study
 from ..evaluation.results import Report
 from ..evaluation.running import runner
-from ..evaluation.running.audit import audit
-from ..evaluation.running.audit import review as run_review
-from ..evaluation.scripts import all_scripts
-from ..evaluation.suites import SUITES
+from ..evaluation.scripts import assay_flags
 from ..experiment.inputs import InMemory, read_inputs
 from ..methods.discovery import Search
 from ..report.terminal.progress import TerminalReporter
@@ -31,10 +27,8 @@ def experiment(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> Int
     It takes the keywords of `run`. Bad input raises ValueError.
     """
     reporter = TerminalReporter(bool(flags.pop("debug", False)))
-    known = flags_of(*(script for script in all_scripts().values() if not isinstance(script, Study)))
-    settings, in_memory = arguments(model, tokenizer, flags, known)
+    settings, in_memory = arguments(model, tokenizer, flags, assay_flags())
     inputs = read_inputs(settings, in_memory)
-    check_values(settings, known)
     if len(inputs.specs) > 1:
         raise InputError("An experiment is on one task. Name one in tasks, or use run for several.")
     with reporter, _working_on(in_memory):
@@ -48,15 +42,13 @@ def run(name: Measurable, *, model: Any = None, tokenizer: Any = None, **flags: 
     script's flags, with underscores. `circuit` may also be a dictionary in the form of a circuit file, `prompts` a list
     of dictionaries or a DataFrame, and `score` a function. Bad input raises ValueError.
     """
-    if name in ("audit", "review"):
-        return _suite(str(name), model, tokenizer, flags)
     name = with_functions(name, flags)
     script, debug = script_of(name), bool(flags.pop("debug", False))
     if isinstance(script, Study):
         if not is_name(model):
             raise InputError(f"{script.name} loads its own model. Give its name or folder.")
         model = model or script.model
-    settings, in_memory = arguments(model, tokenizer, flags, flags_of(script))
+    settings, in_memory = arguments(model, tokenizer, flags, script.flags)
     with TerminalReporter(debug) as reporter, _working_on(in_memory):
         report = runner.run(script, settings, reporter, replace(in_memory, script=not is_name(name)))
     return report.model_dump(mode="json")
@@ -66,15 +58,7 @@ def review(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> Review:
     """Answer a reviewer's questions about one claim on one task. It takes the keywords of `run`."""
     if len(settings_from({"tasks": flags.get("tasks")}, shared("tasks")).tasks) > 1:
         raise InputError("A Review is on one task. Name one in tasks, or use run for several.")
-    return Review(_suite("review", model, tokenizer, flags))
-
-
-def _suite(name: str, model: Any, tokenizer: Any, flags: dict[str, Any]) -> dict[str, Any]:
-    quick, debug = name == "audit" and bool(flags.pop("quick", False)), bool(flags.pop("debug", False))
-    settings, in_memory = arguments(model, tokenizer, flags, flags_of(*SUITES[name]()))
-    run_suite = partial(audit, quick=quick) if name == "audit" else run_review
-    with TerminalReporter(debug) as reporter, _working_on(in_memory):
-        return run_suite(settings, reporter=reporter, in_memory=in_memory).model_dump(mode="json")
+    return Review(run("review", model=model, tokenizer=tokenizer, **flags))
 
 
 def discover(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> dict[str, Any]:

@@ -1,35 +1,32 @@
 """An experiment that stays loaded, for notebooks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
 from ..caveat import Caveat
 from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError
-from ..evaluation.evaluate import Evaluation, evaluate
-from ..evaluation.keywords import changed, check_values, options_of, shared
-from ..evaluation.metric import Assay, Metric, Protocol, Study
-from ..evaluation.null import further_values
+from ..evaluation.evaluate import evaluate
+from ..evaluation.keywords import by_flag, check_fit, settings_from, shared
+from ..evaluation.metric import Assay, Metric, Protocol, Script
 from ..evaluation.per_prompt import per_prompt
-from ..evaluation.results import Report, Seconds
+from ..evaluation.quantities import Quantities
 from ..evaluation.running.cache import Entry
 from ..evaluation.running.claims import choose_claim
-from ..evaluation.running.evaluator import load
-from ..evaluation.running.reports import Measured, entry_of, report_of, results_of
-from ..evaluation.running.runner import task_pairs
-from ..evaluation.suites import SUITES, is_wanted, review_scripts
+from ..evaluation.running.evaluator import Evaluator, load
+from ..evaluation.running.reports import entry_of
+from ..evaluation.running.runner import run_with, task_pairs
+from ..evaluation.scripts import find_script
 from ..experiment.experiment import Experiment
 from ..experiment.inputs import Inputs, PromptSpec, check_options
-from ..experiment.options import check_fit
 from ..experiment.setup import fitted, partner_beside, set_up
 from ..files.text import sha256_of
 from ..prompts.scores import row_of
 from ..report.terminal.progress import TerminalReporter
 from ..settings import Settings
-from ..stats.arithmetic import Array
 from ..stats.estimates import prepare
 from ..tasks import find_task
 from .arguments import Measurable, circuit_of, is_name, script_of, with_functions
@@ -103,57 +100,46 @@ class InteractiveExperiment(Experiment):
         compares tasks takes the other as `tasks`. An exception in a metric is raised.
         """
         what = with_functions(what, flags)
-        if isinstance(script := script_of(what), Study):
-            raise InputError(f"{script.name} loads its own models. Use circuit_assay.run.")
-        core, inputs = self._for([script], flags)
-        inputs = replace(inputs, in_memory=replace(inputs.in_memory, script=not is_name(what)))
-        report, arrays = self._report(script.name, [script], core, inputs)
+        if not isinstance(script := script_of(what), Assay):
+            raise InputError(f"{script.name} is no metric or protocol. Use circuit_assay.run.")
+        evaluator = self._evaluator(script, flags, is_own=not is_name(what))
+        with self._in_use():
+            report = self._report(evaluator, script)
+            arrays = [per_prompt(evaluator.experiment, evaluator.quantities.get(one.name)) for one, _ in script.table]
         as_given = sorted(self.rows, key=self.prompts.number)
         texts = [row_of(self.prompts.examples[row], self.prompts.encoder) for row in as_given]
         prompts = {name: [str(row[name]) for row in texts] for name in ("clean", "corrupt")}
-        return Result(report.model_dump(mode="json"), arrays, prompts)
+        return Result(report, arrays, prompts)
 
     def review(self, **flags: Any) -> Review:
         """Answer a reviewer's questions about the claim. The keywords are `n_null` and the flags of its metrics."""
-        scripts = review_scripts()
-        report, _ = self._report("review", scripts, *self._for(scripts, flags))
-        return Review(report.model_dump(mode="json"))
+        evaluator = self._evaluator(suite := find_script("review"), flags)
+        with self._in_use():
+            return Review(self._report(evaluator, suite))
 
-    def _report(
-        self, name: str, scripts: Sequence[Assay], core: Experiment, inputs: Inputs
-    ) -> tuple[Report, list[dict[str, Array]]]:
-        """Also return each metric's values by prompt."""
-        started, measured, arrays = perf_counter(), list[Measured](), []
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
         self.model.require_unchanged()
         with self._reporter, self.model.in_use():
-            for script in scripts:
-                if name in SUITES and not is_wanted(script, results_of(measured, self.name), self.prompts.of_graph):
-                    continue
-                found: dict[str, Evaluation] = {}
-                entry, further = partial(_entry, core, found), partial(_further, core)
-                measured.append(Measured.of(script, entry, further, core.settings.verdicts_only))
-                quantities = (found[one.name].quantities if one.name in found else None for one, _ in script.table)
-                arrays += [per_prompt(core, own) for own in quantities]
-            report = report_of(name, measured, core.settings, inputs)
-        seconds = perf_counter() - started
-        report.provenance.seconds = Seconds(load=round(self._load_seconds, 2), compute=round(seconds, 2))
-        return report, arrays
+            yield
 
-    def _for(self, scripts: Sequence[Assay], flags: dict[str, Any]) -> tuple[Experiment, Inputs]:
-        """Return the experiment that the scripts' metrics see. Scripts that run together are of one kind."""
-        script = scripts[0]
-        known = shared(*(["tasks"] if script.compares_tasks else ["n_null", "variable"])) | options_of(*scripts)
-        known |= shared("verdicts_only") if isinstance(script, Protocol) else {}
-        settings = changed(self.settings, flags, known)
-        check_values(settings, {name: known[name] for name in flags})
+    def _report(self, evaluator: Evaluator, script: Script) -> dict[str, Any]:
+        report = run_with(evaluator, script)
+        report.provenance.seconds.load = round(self._load_seconds, 2)
+        return report.model_dump(mode="json")
+
+    def _evaluator(self, script: Script, flags: dict[str, Any], is_own: bool = False) -> "_Loaded":
+        compares_tasks = isinstance(script, Metric) and script.compares_tasks
+        changeable = ["tasks"] if compares_tasks else ["n_null", "variable"]
+        changeable += ["verdicts_only"] * isinstance(script, Protocol)
+        settings = settings_from(flags, shared(*changeable) | by_flag(script.keywords), base=self.settings)
         check_options(settings)
-        files = sha256_of(settings.files) | dict(self._inputs.files_sha256)
-        core, inputs = replace(self._core(), settings=settings), replace(self._inputs, files_sha256=files)
-        check_fit([keyword for one in scripts for keyword in one.keywords], core)
-        if isinstance(script, Metric) and script.circuit == "unused":
-            return replace(core, circuit=NO_CIRCUIT), inputs
-        if not script.compares_tasks:
-            return core, inputs
+        files, in_memory = sha256_of(settings.files) | dict(self._inputs.files_sha256), self._inputs.in_memory
+        inputs = replace(self._inputs, files_sha256=files, in_memory=replace(in_memory, script=is_own))
+        check_fit(script.keywords, core := replace(self._core(), settings=settings))
+        if not compares_tasks:
+            is_unused = isinstance(script, Metric) and script.circuit == "unused"
+            return _Loaded(replace(core, circuit=NO_CIRCUIT) if is_unused else core, inputs)
         if "tasks" in flags and len(settings.tasks) != 1:
             raise InputError(f"{script.name} compares this experiment's task with one other. Name one in tasks.")
         other = PromptSpec.of(find_task(*settings.tasks)) if "tasks" in flags else next(task_pairs(inputs, False))[1]
@@ -163,21 +149,31 @@ class InteractiveExperiment(Experiment):
         settings = replace(settings, tasks=self.settings.tasks if inputs.specs[0].pairs else names)
         inputs = replace(inputs, specs=(*inputs.specs, other))
         partner = partner_beside(self.engine, other, settings)
-        return replace(core, settings=settings, circuit=NO_CIRCUIT, partner=partner), inputs
+        return _Loaded(replace(core, settings=settings, circuit=NO_CIRCUIT, partner=partner), inputs)
 
     def _core(self) -> Experiment:
         return Experiment(**_parts(self))
 
 
-def _entry(core: Experiment, found: dict[str, Evaluation], metric: Metric) -> Entry:
-    found[metric.name] = evaluation = evaluate(metric, core)
-    if evaluation.error:
-        raise evaluation.error
-    return entry_of(metric, evaluation.result, core)
+class _Loaded(Evaluator):
+    """Evaluates on an experiment that is set up already. It caches nothing, and raises a metric's exception."""
 
+    def __init__(self, experiment: Experiment, inputs: Inputs) -> None:
+        super().__init__(experiment.settings, inputs, experiment.reporter)
+        self.experiment, self._caching = experiment, False
+        self.quantities: dict[str, Quantities | None] = {}  # by metric
 
-def _further(core: Experiment, metric: Metric, circuits: Sequence[int]) -> Array:
-    return further_values(metric, core, circuits)
+    def _experiment(self, metric: Metric, specs: Sequence[PromptSpec]) -> Experiment:
+        return self.experiment
+
+    def _compute(self, metric: Metric, specs: Sequence[PromptSpec]) -> Entry:
+        if (found := evaluate(metric, self.experiment)).error:
+            raise found.error
+        self.quantities[metric.name] = found.quantities
+        return entry_of(metric, found.result, self.experiment)
+
+    def _broke_on_null(self, metric: Metric, error: Exception) -> None:
+        raise error
 
 
 def _parts(experiment: Experiment) -> dict[str, Any]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """One metric's or one protocol's result. A protocol's metrics are results too: `result["misalignment"]`."""
+    """One metric's or one protocol's result. A protocol's metrics are results too: `result[NAME]`."""
 
     __module__ = "circuit_assay"  # so that a pickle names nothing internal
 

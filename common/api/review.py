@@ -33,13 +33,13 @@ class Review:
 
     def to_markdown(self) -> str:
         """Return the table, a paragraph on the methods and their BibTeX, as --markdown writes them."""
-        from ..report.paper.documents import to_markdown
+        from ..report.paper import to_markdown
 
         return to_markdown([self._report])
 
     def to_latex(self) -> str:
         """Return the same as a LaTeX document."""
-        from ..report.paper.documents import to_latex
+        from ..report.paper import to_latex
 
         return to_latex([self._report])
 

@@ -6,7 +6,7 @@ from rich.table import Table
 from typer import Option
 
 from ..errors import InputError
-from ..evaluation.keywords import DISCOVER_FLAGS, settings_from
+from ..evaluation.keywords import settings_from, shared
 from ..evaluation.running.evaluator import Evaluator
 from ..experiment.inputs import read_inputs
 from ..files.text import printable
@@ -15,18 +15,18 @@ from ..prompts.pairs import Example
 from ..prompts.prompts import Prompts
 from ..report.terminal.console import stdout
 from ..report.terminal.progress import TerminalReporter
-from .command import bad_input_exits
+from ..settings import Topic
+from .command import command_frame
 from .flags import Flag
 
-_NOT_ABOUT_TOKENS = ("level", "faithfulness", "backend", "batch_size", "dictionary", "errors", "site", "at")
-ALIGN_FLAGS = {name: own for name, own in DISCOVER_FLAGS.items() if name not in _NOT_ABOUT_TOKENS}
+ALIGN_FLAGS = shared(Topic.MODEL, Topic.DRAW, Topic.PROMPTS, "dtype", "device")
 _ROW = Option(help="Which prompt, counted from 1. [default: the first whose twin has another length, else the first]")
 ROW: Flag = ("row", Annotated[int | None, _ROW], None)
 
 
 def align(*, row: int | None, **flags: Any) -> None:
     """Show a prompt's tokens, each beside its labels and the token of the twin that a patch takes its value from."""
-    with bad_input_exits(), TerminalReporter() as reporter:
+    with command_frame(), TerminalReporter() as reporter:
         inputs = read_inputs(settings := settings_from(flags, ALIGN_FLAGS))
         if len(inputs.specs) > 1:
             raise InputError("align shows one prompt. Name one task.")

@@ -1,6 +1,8 @@
 """The `circuit-assay` command."""
 
+from collections.abc import Sequence
 from importlib.metadata import version as installed_version
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -9,20 +11,17 @@ from rich.table import Table
 from ..circuits.files import published, published_names
 from ..evaluation.keywords import DISCOVER_FLAGS
 from ..evaluation.metric import Metric
-from ..evaluation.scripts import all_scripts, find_script
+from ..evaluation.scripts import all_scripts, find_script, in_protocols
 from ..report.terminal.console import stdout
 from ..tasks import TASKS
 from .align import ALIGN_FLAGS, ROW, align
 from .atlas import ATLAS_FLAGS, ATLAS_SETTINGS, atlas
-from .audit import AUDIT_FLAGS, AUDITED, audit, report
 from .circuits import EXPORT_FLAGS, SEARCH_FLAGS, discover, export
-from .command import bad_input_exits, plain_app, run_script
-from .flags import OUT, OUTPUT_FLAGS, with_flags
+from .command import command_frame, plain_app, run_script
+from .flags import OUT, with_flags
+from .report import REPORT_FLAGS, report
 from .rerun import rerun
-from .review import PAPER_FLAGS, REVIEW_FLAGS, REVIEWED, review
 from .sweep import SWEEP_FLAGS, SWEPT, job, sweep
-
-_Circuit = Annotated[str, typer.Argument(help="A file, or a published circuit's name.")]
 
 app = plain_app(no_args_is_help=True)
 
@@ -40,45 +39,36 @@ def about(
     """Test a claimed transformer circuit by intervention, with intervals and random-circuit controls."""
 
 
-app.command()(with_flags(review, REVIEWED, REVIEW_FLAGS))
+def _add_command(name: str, text: str, filled: Sequence[str]) -> None:
+    """Add a command that runs the script of its name. Its first arguments are the values of these flags."""
+
+    def command(context: typer.Context) -> None:
+        values = list(takewhile(lambda word: not word.startswith("-"), context.args[: len(filled)]))
+        words = [word for pair in zip(filled, values, strict=False) for word in pair] + context.args[len(values) :]
+        if len(values) < len(filled) and not {"-h", "--help"} & set(words):
+            context.fail(f"Give {len(filled)} arguments first. They stand for {' and '.join(filled)}.")
+        run_script(find_script(name), words, " ".join(["circuit-assay", name, *(flag[2:].upper() for flag in filled)]))
+
+    passing_on = {"allow_extra_args": True, "ignore_unknown_options": True}
+    app.command(name, help=text, context_settings=passing_on, add_help_option=False)(command)
+
+
+for _name, (_text, _filled) in in_protocols(":COMMANDS").items():
+    _add_command(_name, _text, _filled)
 
 
 @app.command(context_settings={"allow_extra_args": True, "allow_interspersed_args": False})
 def run(
-    context: typer.Context, name: Annotated[str, typer.Argument(help="Such as pse, 24_pse, a06, or ./my_metric.py.")]
+    context: typer.Context, name: Annotated[str, typer.Argument(help="A name from `list`, or ./my_metric.py.")]
 ) -> None:
     """Run one metric or protocol. `run NAME --help` shows its flags."""
-    with bad_input_exits():
+    with command_frame():
         script = find_script(name)
     run_script(script, context.args, f"circuit-assay run {name}")
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
-def transfer(context: typer.Context) -> None:
-    """Test one claim in several models of one shape, such as a fine-tune and its base, or checkpoints."""
-    run_script(find_script("transfer"), context.args, "circuit-assay transfer")
-
-
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-def compare(context: typer.Context, first: _Circuit, second: _Circuit) -> None:
-    """Set two circuits side by side: their overlap against chance, and the difference in their faithfulness.
-
-    It is `run compare --circuit FIRST --against SECOND`, and the flags of that may follow.
-    """
-    run_script(
-        find_script("compare"), ["--circuit", first, "--against", second, *context.args], "circuit-assay compare"
-    )
-
-
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
-def rival(context: typer.Context) -> None:
-    """Set a claim against what a search of the same size finds. It is `run rival`."""
-    run_script(find_script("rival"), context.args, "circuit-assay rival")
-
-
-app.command()(with_flags(audit, AUDITED, [*AUDIT_FLAGS, *PAPER_FLAGS, *OUTPUT_FLAGS]))
 app.command()(with_flags(atlas, ATLAS_SETTINGS, ATLAS_FLAGS))
-app.command()(report)
+app.command()(with_flags(report, {}, REPORT_FLAGS))
 app.command()(rerun)
 app.command()(with_flags(sweep, SWEPT, SWEEP_FLAGS))
 app.command(hidden=True)(job)

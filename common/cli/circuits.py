@@ -16,7 +16,7 @@ from ..circuits.paths import written_beside
 from ..circuits.schema import to_document
 from ..circuits.scores import Scores
 from ..errors import InputError
-from ..evaluation.keywords import ABOUT_VECTORS, DISCOVER_FLAGS, settings_from, shared
+from ..evaluation.keywords import DISCOVER_FLAGS, settings_from, shared
 from ..evaluation.running.evaluator import load
 from ..evaluation.running.runner import discovered
 from ..experiment.inputs import read_circuit, with_flags_in_it
@@ -29,11 +29,11 @@ from ..methods.discovery import METHODS, Discovery, Search
 from ..report.terminal.console import stdout
 from ..report.terminal.progress import TerminalReporter
 from ..reporter import Reporter
-from ..settings import Settings
-from .command import bad_input_exits
-from .flags import Flag
+from ..settings import Settings, Topic
+from .command import command_frame
+from .flags import Flag, switch
 from .found import show_heads, show_layers
-from .outputs import Writer, check_outputs, writing
+from .outputs import Writer, check_outputs
 
 if TYPE_CHECKING:
     from ..models.model import Model
@@ -41,10 +41,7 @@ if TYPE_CHECKING:
 _STABLE = 0.9
 _METHOD = "How units are scored, or a direction is found. [default: eap-ig, or mean-difference for a direction]"
 
-EXPORT_FLAGS = shared(
-    *("model", "revision", "circuit", "pins", "heads", "any_model"),
-    *("level", "top_edges", "positions", "dictionary", "errors", *ABOUT_VECTORS),
-)
+EXPORT_FLAGS = shared(Topic.MODEL, Topic.CIRCUIT, Topic.CLAIM, Topic.LEVEL)
 SEARCH_FLAGS: list[Flag] = [
     ("method", Annotated[Literal[METHODS] | None, Option(help=_METHOD)], None),
     ("size", Annotated[int | None, Option(help="Take so many units, whatever --faithfulness they keep.")], None),
@@ -53,11 +50,7 @@ SEARCH_FLAGS: list[Flag] = [
         Annotated[GradientRun | None, Option(help="Where --method eap takes gradients. [default: corrupt]")],
         None,
     ),
-    (
-        "roles",
-        Annotated[bool, Option("--roles", help="Propose roles, positions, rules and pathways for the heads.")],
-        False,
-    ),
+    switch("roles", "Propose roles, positions, rules and pathways for the heads."),
     ("rank", Annotated[int, Option(help="With --method das, how many dimensions the subspace has.")], 1),
 ]
 
@@ -68,7 +61,7 @@ def discover(*, out: Path | None, **flags: Any) -> None:
     The prompts that `run` draws from a task with the same flags are never used here. A file that ends in .json is
     written as an EAP-IG graph, unless it is of neurons, features or directions, or has proposed roles.
     """
-    with bad_input_exits(), writing() as writer, TerminalReporter() as reporter:
+    with command_frame() as writer, TerminalReporter() as reporter:
         search = Search.taken_from(flags)
         _check(out, settings := settings_from(flags, DISCOVER_FLAGS))
         experiment, found = discovered(settings, reporter, search=search)
@@ -93,7 +86,7 @@ def discover(*, out: Path | None, **flags: Any) -> None:
 
 def export(*, out: Path | None, **flags: Any) -> None:
     """Write a circuit in another form: as an EAP-IG graph if the file ends in .json, else as YAML."""
-    with bad_input_exits(), writing() as writer:
+    with command_frame() as writer:
         _check(out, settings := settings_from(flags, EXPORT_FLAGS))
         if (circuit := read_circuit(settings)) is None:
             raise InputError("Name the circuit with --circuit or --heads.")

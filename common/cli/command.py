@@ -9,15 +9,18 @@ from typing import Any
 import typer
 
 from ..errors import InputError
-from ..evaluation.keywords import flags_of, settings_from
-from ..evaluation.metric import Script, Study
+from ..evaluation.keywords import settings_from
+from ..evaluation.metric import Script, Study, Suite
 from ..evaluation.results import Report
+from ..evaluation.running.runner import run
 from ..files.text import printable
-from .flags import OUTPUT_FLAGS, PLOT, with_flags
-from .outputs import check_outputs, writing
-from .plots import kind_of, write_plots
+from ..settings import as_flag
+from .documents import kind_of, write_documents, write_plots
+from .flags import DOCUMENT_FLAGS, RESULT_FLAGS, Flag, path, switch, with_flags
+from .outputs import Writer, check_outputs
 
 CHECK_FAILED, BAD_INPUT, METRIC_BROKE = 1, 2, 3
+_PLOT: Flag = ("plot", path("Draw the result: a .pdf, .svg or .png."), None)
 
 
 def plain_app(**options: Any) -> typer.Typer:
@@ -32,46 +35,55 @@ def plain_app(**options: Any) -> typer.Typer:
 
 
 @contextmanager
-def bad_input_exits() -> Iterator[None]:
+def command_frame() -> Iterator[Writer]:
+    """Bad input ends in one message. So do files that could not be written, but only after the result is printed."""
     try:
-        yield
+        yield (writer := Writer())
+        if writer.failures:
+            first, *others = writer.failures
+            raise InputError(f"{first} Of the other files, {len(others)} failed too." if others else str(first))
     except InputError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(BAD_INPUT) from error
 
 
 def run_script(script: Script, args: Sequence[str] | None = None, name: str | None = None) -> None:
-    known = flags_of(script)
+    is_met, check_text = script.is_met if isinstance(script, Suite) else None, "every threshold and verdict passes"
+    if is_met:
+        check_text = "the claim is needed and enough, and no answer is no"
+    written = DOCUMENT_FLAGS if isinstance(script, Suite) else [_PLOT]
 
-    def command(*, json: bool, out: Path | None, plot: Path | None, check: bool, debug: bool, **flags: Any) -> None:
-        with bad_input_exits(), writing() as writer:
-            settings = settings_from(flags, known)
-            own_script = None if isinstance(script, Study) else script.file
-            check_outputs({"--out": out, "--plot": plot}, settings, scripts=[own_script])
-            if plot:
+    def command(*, json: bool, out: Path | None, check: bool, debug: bool, **flags: Any) -> None:
+        with command_frame() as writer:
+            files = {as_flag(name): flags.pop(name) for name, *_ in written}
+            settings = settings_from(flags, script.flags)
+            check_outputs({"--out": out, **files}, settings, scripts=[script.file])
+            if plot := files.get("--plot"):
                 kind_of(plot)
-            # Imported late, to keep --help and mistakes in flags quick.
-            from ..evaluation.running.runner import run
-            from ..report.terminal.tables import show
-
             with writer.reporter(debug) as reporter:
                 report = run(script, settings, reporter)
             try:
+                write_documents([report], files, writer)
                 if plot:
                     write_plots(report, plot, writer, reporter)
             finally:
-                writer.deliver(report, json=json, out=out, show=show)
-        raise typer.Exit(exit_status(report, check))
+                writer.deliver(report, json=json, out=out)
+        is_passed = all(map(is_met, report.reviews)) if is_met else _is_passed(report)
+        raise typer.Exit(exit_status([report], check and not is_passed))
 
+    extra = [*written, *RESULT_FLAGS, switch("check", f"Exit with 1 unless {check_text}.")]
     defaults = {"model": script.model} if isinstance(script, Study) else {}
     app = plain_app()
-    app.command(help=script.about.text)(with_flags(command, known, [*OUTPUT_FLAGS, PLOT], **defaults))
+    app.command(help=script.about.text)(with_flags(command, script.flags, extra, **defaults))
     app(args=args, prog_name=name)
 
 
-def exit_status(report: Report, check: bool) -> int:
-    if any(result.outcome == "error" for result in report.results):
+def exit_status(reports: Sequence[Report], check_failed: bool = False) -> int:
+    if any(result.outcome == "error" for report in reports for result in report.results):
         return METRIC_BROKE
-    unmet = any(result.threshold is not None and result.outcome != "pass" for result in report.results)
-    unmet |= any(protocol.verdict != "pass" for protocol in report.protocols)
-    return CHECK_FAILED if check and unmet else 0
+    return CHECK_FAILED if check_failed else 0
+
+
+def _is_passed(report: Report) -> bool:
+    outcomes = [result.outcome for result in report.results if result.threshold is not None]
+    return {*outcomes, *(protocol.verdict for protocol in report.protocols)} <= {"pass"}

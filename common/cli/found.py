@@ -1,23 +1,22 @@
 """What `discover` shows of the units that it found: their effects and roles, on prompts that played no part in it."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from rich.console import Console
 
 from ..circuits.circuit import Circuit
 from ..errors import NonFinite, NotApplicable
-from ..evaluation.evaluate import evaluate
-from ..evaluation.scripts import load_metric
 from ..experiment.experiment import Experiment
 from ..experiment.setup import at_level
 from ..files.text import printable
-from ..levels import level_for
+from ..levels import HEADS, level_for
 from ..methods.discovery import Discovery
+from ..methods.operations import following_rules
 from ..report.numbers import interval, number
 from ..report.terminal.console import new_table
 from ..stats.estimates import prepare
 from ..stats.intervals import intervals
+from ..units.graph import Node
 
 
 def show_heads(experiment: Experiment, circuit: Circuit, console: Console) -> None:
@@ -29,7 +28,7 @@ def show_heads(experiment: Experiment, circuit: Circuit, console: Console) -> No
         follows = _follows(experiment) if roles else {}
         table = new_table(experiment.level.unit, *["role", "follows its rules"] * bool(roles), "effect", "95% interval")
         for node, value, own in zip(effects, values, bounds, strict=True):
-            about = [printable(roles[node]), number(follows.get(str(node)))] if roles else []
+            about = [printable(roles[node]), number(follows.get(node))] if roles else []
             table.add_row(str(node), *about, number(value), interval(own))
         prompts = f"{experiment.n_prompts} other prompts"
         console.print(f"The share of the gap that is lost without each, on {prompts}:", table, sep="\n")
@@ -55,7 +54,8 @@ def show_layers(experiment: Experiment, found: Discovery, console: Console) -> N
         )
 
 
-def _follows(experiment: Experiment) -> dict[str, bool]:
-    plain = replace(experiment, settings=replace(experiment.settings, n_null=0))
-    found = evaluate(load_metric("protocols.metrics.operation_specification"), plain).result
-    return dict(found.quantities.get("follows_per_head", {}))
+def _follows(experiment: Experiment) -> dict[Node, bool]:
+    with suppress(NotApplicable):
+        if experiment.level is HEADS:
+            return {head: bool(flag.point) for head, flag in following_rules(experiment)[1].items()}
+    return {}

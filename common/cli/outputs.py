@@ -1,18 +1,17 @@
 """The files that a command writes: none replaces an input, and none that fails costs the result."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from ..errors import InputError
 from ..evaluation.results import Report
+from ..experiment.inputs import is_input
 from ..files.text import NotWritten, check_writable, is_among, write_output
+from ..report.terminal.progress import TerminalReporter
+from ..report.terminal.scorecard import show_any
 from ..settings import Settings
-
-if TYPE_CHECKING:
-    from ..report.terminal.progress import TerminalReporter
 
 _Content = TypeVar("_Content", str, bytes)
 
@@ -24,8 +23,6 @@ def check_outputs(
     scripts: Sequence[str | None] = (),
 ) -> None:
     """Before any work. The settings add what they read and write, and a user's script the modules beside it."""
-    from ..experiment.inputs import is_input
-
     code = [file for name in scripts if name for file in (Path(name), *Path(name).parent.glob("*.py"))]
     taken = set()
     for flag, path in {**outputs, **(settings.outputs("output_file") if settings else {})}.items():
@@ -55,7 +52,7 @@ class Writer:
             return False
         return True
 
-    def deliver(self, report: Report, *, json: bool, out: Path | None, show: Callable[[Report], None]) -> None:
+    def deliver(self, report: Report, *, json: bool, out: Path | None) -> None:
         """The file is written first, since a closed pipe ends the program."""
         text = report.model_dump_json(indent=1) + "\n"
         if out:
@@ -63,12 +60,10 @@ class Writer:
         if json:
             sys.stdout.buffer.write(text.encode())
         else:
-            show(report)
+            show_any(report)
 
-    def reporter(self, debug: bool) -> "TerminalReporter":
+    def reporter(self, debug: bool) -> TerminalReporter:
         """One that passes on the files which a metric could not write."""
-        from ..report.terminal.progress import TerminalReporter
-
         failures = self.failures
 
         class Passing(TerminalReporter):
@@ -78,12 +73,3 @@ class Writer:
                     failures.append(error)
 
         return Passing(debug)
-
-
-@contextmanager
-def writing() -> Iterator[Writer]:
-    """Ends in one error if any file was not written, and so only after the result has been printed."""
-    yield (writer := Writer())
-    if writer.failures:
-        first, *others = writer.failures
-        raise InputError(f"{first} Of the other files, {len(others)} failed too." if others else str(first))

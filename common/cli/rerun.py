@@ -16,9 +16,8 @@ from ..report import differences
 from ..report.groups import read_report
 from ..report.terminal.console import stdout
 from ..report.terminal.progress import TerminalReporter
-from ..report.terminal.scorecard import show_any
-from .command import CHECK_FAILED, bad_input_exits, exit_status
-from .outputs import check_outputs, writing
+from .command import command_frame, exit_status
+from .outputs import check_outputs
 
 
 def rerun(
@@ -39,15 +38,15 @@ def rerun(
     """
     given = {"model": model, "revision": revision, "device": device, "any_model": any_model}
     overrides = {name: value for name, value in given.items() if value}
-    with bad_input_exits(), writing() as writer:
+    with command_frame() as writer:
         stored = read_report(result)
         found = script_to_repeat(stored, script)
         check_outputs({"--out": out}, settings_to_repeat(stored, overrides, found), [result], [script])
         with TerminalReporter(debug) as reporter:
             new, changed_files = repeat(stored, overrides, found, reporter)
-        writer.deliver(new, json=json, out=out, show=show_any)
+        writer.deliver(new, json=json, out=out)
         differs = _show_differences(stored, new, changed_files, json)
-    raise typer.Exit(exit_status(new, check=False) or (CHECK_FAILED if check and differs else 0))
+    raise typer.Exit(exit_status([new], check and differs))
 
 
 def _show_differences(stored: Report, new: Report, changed_files: Sequence[str], json: bool) -> bool:

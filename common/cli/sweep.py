@@ -12,9 +12,9 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InputError
-from ..evaluation.keywords import Flags, check_values, flags_of, settings_from, split
-from ..evaluation.metric import Assay, Script
-from ..evaluation.scripts import all_scripts
+from ..evaluation.keywords import Flags, settings_from, split
+from ..evaluation.metric import Script
+from ..evaluation.scripts import assay_flags
 from ..files.documents import field_name, read_document, validate
 from ..files.text import make_folder, printable
 from ..report.groups import groups_of, read_report
@@ -27,9 +27,9 @@ from ..sweep.jobs import Resources, work
 from ..sweep.local import run_here
 from ..sweep.outdated import FOLDER, set_aside
 from ..sweep.slurm import run_on_slurm
-from .command import METRIC_BROKE, bad_input_exits
+from .command import METRIC_BROKE, command_frame
 from .flags import Flag
-from .outputs import check_outputs, writing
+from .outputs import check_outputs
 
 _AXES = {
     "models": "Models, separated by commas.",
@@ -43,10 +43,9 @@ _SET_BY_AXES = ("model", "revision", "tasks", "seed")
 
 def _flags_for(*scripts: Script) -> Flags:
     """Options that name an output are left out, since every job would write to the same place."""
-    built_in = (script for script in all_scripts().values() if isinstance(script, Assay))
     return {
         name: keywords
-        for name, keywords in flags_of(*built_in, *scripts).items()
+        for name, keywords in assay_flags(*scripts).items()
         if name not in _SET_BY_AXES and not any(keyword.option.kind in OUTPUT_KINDS for keyword in keywords)
     }
 
@@ -76,7 +75,7 @@ SWEEP_FLAGS: list[Flag] = [
 
 def sweep(*, context: typer.Context, grid: Path | None, out_dir: Path, **flags: Any) -> None:
     """Run metrics over models, revisions, tasks and seeds. A second run does only what is missing or outdated."""
-    with bad_input_exits(), writing() as writer:
+    with command_frame() as writer:
         wanted = Resources(**{field.name: flags.pop(field.name) for field in fields(Resources)})
         file = validate(GridFile, read_document(grid), str(grid)) if grid else GridFile()
         axes = {name: list(split(flags.pop(name) or getattr(file, name))) for name in _AXES}
@@ -103,7 +102,7 @@ def sweep(*, context: typer.Context, grid: Path | None, out_dir: Path, **flags: 
 
 
 def job(spec: Path) -> None:
-    with bad_input_exits(), TerminalReporter(debug=True) as reporter:
+    with command_frame(), TerminalReporter(debug=True) as reporter:
         work(spec, reporter)
 
 
@@ -147,8 +146,7 @@ def _shared_settings(file: GridFile, flags: dict[str, Any], context: typer.Conte
     of_file = {field_name(name): value for name, value in file.flags.items()}
     if given.keys() & {"circuit", "heads"}:
         of_file = {name: value for name, value in of_file.items() if name not in ("circuit", "heads", "top_edges")}
-    check_values(settings := settings_from(of_file | given, known), known)
-    return settings
+    return settings_from(of_file | given, known)
 
 
 def _broken_metrics(cell: Cell) -> str:

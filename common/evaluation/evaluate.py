@@ -34,15 +34,8 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
     """A metric that breaks gives an `error` result, so that other metrics are not lost."""
     experiment.prompts.encoder.check_chat_options(generates=metric.reads_prompts_only)
     circuit, partner = experiment.circuit if metric.circuit == "required" else NO_CIRCUIT, experiment.partner
-    blank = MetricResult(
-        metric=metric.name,
-        id=metric.id,
-        model=experiment.model.name,
-        task=f"{experiment.name}+{partner.name}" if partner else experiment.name,
-        n_prompts=experiment.n_prompts,
-        headline=metric.headline,
-        title=metric.about.title,
-    )
+    task = f"{experiment.name}+{partner.name}" if partner else experiment.name
+    blank = metric.result(model=experiment.model.name, task=task, n_prompts=experiment.n_prompts)
     if circuit.roles:
         blank.circuit, blank.heads_claimed = circuit.name, (len(circuit.heads), len(experiment.graph.heads))
         blank.level, blank.free = experiment.level.name, list(map(str, circuit.free))
@@ -150,5 +143,5 @@ def _about_null(null: NullSummary | None, why_none: str | None) -> Iterator[Cave
         if null.unscored:
             lost = f"{len(null.unscored)} of {null.n} random circuits could not be scored, and count as doing as well."
             yield Caveat("weak_control", lost)
-        if doubt := shortfall(null.p_value, null.n, null.n_as_good, null.least_p_value):
+        if doubt := shortfall(null):
             yield Caveat("weak_control", f"{doubt}, so this is weak evidence.")

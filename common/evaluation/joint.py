@@ -5,15 +5,13 @@ different scales. Every circuit is judged alike, on the null's prompts, so the t
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ..stats import sequential
 from ..stats.arithmetic import Array
-from .costs import cost_of
 from .metric import Threshold
-from .null import TIE, sign_of
+from .null import TIE, JointNull, sign_of
 from .results import MetricResult, NullSummary
 
 Further = Callable[[int, Sequence[int]], Array]  # the values of one of the results' metrics on these random circuits
@@ -21,16 +19,9 @@ Further = Callable[[int, Sequence[int]], Array]  # the values of one of the resu
 _STAGES = (sequential.FIRST, sequential.CLEAR, 45, 70, sequential.MOST)
 
 
-class JointNull(NamedTuple):
-    """The p-value, and the random circuits that it rests on."""
-
-    p_value: float
-    n: int
-    n_as_good: int
-    least_p_value: float | None = None  # if there are no other random circuits
-
-
-def joint_null(results: Sequence[MetricResult], n_null: int | None, further: Further | None = None) -> JointNull | None:
+def joint_null(
+    results: Sequence[MetricResult], n_null: int | None, further: Further | None = None, costs: Sequence[float] = ()
+) -> JointNull | None:
     """With no fixed number of circuits, `further` gives the values that the metrics' own nulls stopped short of.
 
     Without it those count as doing as well, so the p-value is an upper bound.
@@ -38,7 +29,7 @@ def joint_null(results: Sequence[MetricResult], n_null: int | None, further: Fur
     if (first := next((result.null for result in results if result.comparison and result.null), None)) is None:
         return None
     n_null = first.n if first.least_p_value else n_null
-    table = _Table(results, n_null or sequential.MOST)
+    table = _Table(results, n_null or sequential.MOST, costs or [1] * len(results))
     if n_null:
         as_good = table.as_good(np.arange(n_null)) | np.isnan(table.values[:, 1:]).any(0)
         return JointNull((1 + int(as_good.sum())) / (1 + n_null), n_null, int(as_good.sum()), first.least_p_value)
@@ -59,10 +50,10 @@ def _drawn_until_decided(table: "_Table", further: Further) -> Array:
 class _Table:
     """A row for each metric, in which higher is better. The first column is the claim's, and NaN is no known value."""
 
-    def __init__(self, results: Sequence[MetricResult], n: int) -> None:
+    def __init__(self, results: Sequence[MetricResult], n: int, costs: Sequence[float]) -> None:
         tested = [(index, r, r.null) for index, r in enumerate(results) if r.comparison and r.null]
         self._indices = [index for index, _, _ in tested]
-        self._costs = np.array([cost_of(result.metric) for _, result, _ in tested])
+        self._costs = np.array(costs)[self._indices]
         self._signs = np.array([sign_of(result.comparison) for _, result, _ in tested])
         self._bars = [_bar(result, null) for _, result, null in tested]
         self._tried = np.array([np.arange(n) < null.n for _, _, null in tested])

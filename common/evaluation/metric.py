@@ -1,4 +1,4 @@
-"""The declarations of metric scripts and protocol scripts."""
+"""What scripts declare: metrics, protocols, suites and studies."""
 
 import inspect
 import operator
@@ -11,14 +11,15 @@ import numpy as np
 from ..errors import InputError, NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.measurement import Measurement
-from ..experiment.options import Keyword, arguments_for, keywords_of
+from ..experiment.options import Option
 from ..levels import LEVELS, level_named
 from ..levels.level import Part
-from ..reporter import Reporter
-from ..settings import Settings
+from ..settings import Settings, Topic
 from ..stats.arithmetic import Array
 from ..stats.estimates import Estimate, Sample
-from .results import MetricResult, Report
+from .appearance import USUAL, Appearance
+from .keywords import Flags, Keyword, arguments_for, by_flag, keywords_of, shared
+from .results import MetricResult, ReviewResult
 
 MetricFunction = Callable[Concatenate[Experiment, ...], Measurement | Estimate | Sample]
 
@@ -89,6 +90,10 @@ class About:
 
     text: str
 
+    @classmethod
+    def of(cls, doc: str | None, name: str = "") -> "About":
+        return cls(inspect.cleandoc(doc or name))
+
     @property
     def title(self) -> str:
         return self.text.partition("\n")[0].rstrip(".")
@@ -110,21 +115,42 @@ class Metric:
     threshold: Threshold | None
     null: Null | None
     keywords: tuple[Keyword, ...]  # its options
-    compares_tasks: bool
-    everywhere: bool  # it takes the circuit at all positions, whatever is declared
-    undeclared_at: Literal["all", "last"]  # where it patches a head that declares no position
-    also_tests: tuple[Part, ...]  # besides the level's units
-    only_levels: tuple[str, ...] | None  # if it has a meaning only at some
-    ranks_units: bool  # it sets the claim's units against the level's others, so the level must have a list of those
-    reads_scores: bool  # of the circuit's file, so that its result must hold them all
-    takes_graph_prompt: bool  # it has a meaning on the one prompt of an attribution graph
-    reads_prompts_only: bool  # so that a file may lack twins and answers
-    circuit: Literal["required", "optional", "unused"]  # only one that requires it tests a claim
-    draws_own_control: bool  # its value is already a comparison with random circuits
     lower_is_better: bool  # against random circuits
+    circuit: Literal["required", "optional", "unused"]  # only one that requires it tests a claim
+    only_levels: tuple[str, ...] | None  # if it has a meaning only at some
+    shown: Appearance = USUAL
+
+    # What it measures
+    compares_tasks: bool = False
+    everywhere: bool = False  # it takes the circuit at all positions, whatever is declared
+    undeclared_at: Literal["all", "last"] = "all"  # where it patches a head that declares no position
+    also_tests: tuple[Part, ...] = ()  # besides the level's units
+    ranks_units: bool = False  # it sets the claim's units against the level's others, so the level must list those
+    reads_scores: bool = False  # of the circuit's file, so that its result must hold them all
+    takes_graph_prompt: bool = False  # it has a meaning on the one prompt of an attribution graph
+    reads_prompts_only: bool = False  # so that a file may lack twins and answers
+    draws_own_control: bool = False  # its value is already a comparison with random circuits
+    # Cheap metrics go first, which never changes a result. This is the cost of the value for the IOI circuit, in
+    # plain forward passes of its prompts, as `benchmarks/verdicts_only.py costs` measures it.
+    cost: float = 5.0
+
+    # How it is run this time
     file: str | None = None  # a user's script, as they named it
     value_only: bool = False  # its details are left out, and so cost no runs
     only_opens_null: bool = False  # a sequential null ends at the first random circuit that can be scored
+
+    @property
+    def flags(self) -> Flags:
+        topics = [
+            Topic.MODEL,
+            Topic.COMPUTE,
+            Topic.DRAW,
+            Topic.PROMPTS,
+            *[Topic.CIRCUIT] * (self.circuit == "optional"),
+        ]
+        tests_claim = self.circuit == "required" and not self.compares_tasks
+        own = shared(*Topic, but=["verdicts_only"]) if tests_claim else shared(*topics, "no_cache")
+        return own | by_flag(self.keywords)
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -137,6 +163,12 @@ class Metric:
         if threshold is None or threshold.is_upper == self.lower_is_better:
             return self
         return replace(self, lower_is_better=threshold.is_upper)
+
+    def result(self, **found: Any) -> MetricResult:
+        title = self.about.title
+        return MetricResult(
+            metric=self.name, id=self.id, headline=self.headline, title=title, label=self.shown.label, **found
+        )
 
     def arguments(self, settings: Settings) -> dict[str, Any]:
         """Select the options that the user gave for this metric."""
@@ -172,25 +204,7 @@ class Metric:
 @overload
 def metric(name: MetricFunction, /) -> Metric: ...
 @overload
-def metric(
-    name: str | None = None,
-    id: str | None = None,
-    *,
-    headline: str | None = None,
-    passes: Threshold | None = None,
-    null: Null | None = ...,
-    compares_tasks: bool = False,
-    everywhere: bool = False,
-    undeclared_at: Literal["all", "last"] = "all",
-    also_tests: tuple[Part, ...] = (),
-    levels: tuple[str, ...] | None = None,
-    ranks_units: bool = False,
-    reads_scores: bool = False,
-    takes_graph_prompt: bool = False,
-    reads_prompts_only: bool = False,
-    circuit: Literal["required", "optional", "unused"] = "required",
-    draws_own_control: bool = False,
-) -> Callable[[MetricFunction], Metric]: ...
+def metric(name: str | None = None, id: str | None = None, **declared: Any) -> Callable[[MetricFunction], Metric]: ...
 def metric(
     name: MetricFunction | str | None = None,
     id: str | None = None,
@@ -198,23 +212,15 @@ def metric(
     headline: str | None = None,
     passes: Threshold | None = None,
     null: Null | None = Null(),
-    compares_tasks: bool = False,
-    everywhere: bool = False,
-    undeclared_at: Literal["all", "last"] = "all",
-    also_tests: tuple[Part, ...] = (),
     levels: tuple[str, ...] | None = None,
-    ranks_units: bool = False,
-    reads_scores: bool = False,
-    takes_graph_prompt: bool = False,
-    reads_prompts_only: bool = False,
     circuit: Literal["required", "optional", "unused"] = "required",
-    draws_own_control: bool = False,
+    **traits: Any,
 ) -> Metric | Callable[[MetricFunction], Metric]:
     """Makes a function of an experiment a metric, which gets an interval and a null. Use it bare or with arguments.
 
     The name is by default the function's. The description is its docstring or, if it is a script's `measure`, the
     script's. `passes` is a threshold such as above(0.5), and `null=None` leaves the random circuits out. The
-    function's keyword parameters become flags, and `Option` describes one.
+    function's keyword parameters become flags, and `Option` describes one. The `traits` serve built-in metrics only.
     """
     if not isinstance(passes, Threshold | None):
         raise InputError(f"passes is {passes!r}. Give above(X), at_least(X) or below(X).")
@@ -226,31 +232,16 @@ def metric(
         if own_name == "measure" and inspect.isfunction(function):
             text = text or function.__globals__.get("__doc__")
         called = name if isinstance(name, str) else own_name
-        about = About(inspect.cleandoc(text or called))
-        return Metric(
-            called,
-            id or called,
-            headline or called,
-            function,
-            about,
-            passes,
-            null,
-            keywords_of(function, called),
-            compares_tasks,
-            everywhere,
-            undeclared_at,
-            also_tests,
-            levels,
-            ranks_units,
-            reads_scores,
-            takes_graph_prompt,
-            reads_prompts_only,
-            circuit,
-            draws_own_control,
-            lower_is_better=passes is not None and passes.is_upper,
-        )
+        identity = called, id or called, headline or called, function, About.of(text, called)
+        keywords, is_upper = keywords_of(function, called), passes is not None and passes.is_upper
+        return Metric(*identity, passes, null, keywords, is_upper, circuit, levels, **traits)
 
     return declare(name) if callable(name) else declare
+
+
+def shown_as(label: str | None = None, **more: Any) -> Callable[[Metric], Metric]:
+    """Put this above `@metric` to say in plain words what the value is, for figures. `more` serves built-in metrics."""
+    return lambda declared: replace(declared, shown=Appearance(label, **more))
 
 
 class Protocol:
@@ -277,28 +268,68 @@ class Protocol:
             raise InputError(f"The protocol {name} has no threshold, so it could give no verdict. Add one.")
         self.name, self.id, self.conclusion = name, name.upper(), conclusion
         self.table = [(member.held_to(threshold), threshold) for member, threshold in table]
-        self.about, self.note = About(inspect.cleandoc(doc or name)), note
+        self.about, self.note = About.of(doc, name), note
         self.expected_to_fail = expected_to_fail
         self.keywords = tuple(keyword for member, _ in table for keyword in member.keywords)
+        self.flags = shared(*Topic) | by_flag(self.keywords)
+
+
+Assay = Metric | Protocol
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A table of metrics and protocols that share one model and its runs, and the review that is made of them."""
+
+    name: str
+    about: About
+    scripts: Sequence[Assay]
+    # It is given a script's name, the results so far on the same task, and whether the prompt is a graph's own.
+    is_wanted: Callable[[str, Sequence[MetricResult], bool], bool]
+    # It is given one task's results, and whether the claim is known to have been chosen on other prompts.
+    review: Callable[[Sequence[MetricResult], bool], ReviewResult]
+    is_met: Callable[[ReviewResult], bool] | None = None  # what --check asks, in place of every threshold and verdict
+    quick: tuple[int, int] | None = None  # the prompts and the random circuits of a first look, if it offers one
+    file: None = None
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @property
+    def table(self) -> Sequence[tuple[Metric, Threshold | None]]:
+        return [row for script in self.scripts for row in script.table]
+
+    @property
+    def keywords(self) -> tuple[Keyword, ...]:
+        keywords = tuple(keyword for script in self.scripts for keyword in script.keywords)
+        if not self.quick:
+            return keywords
+        text = "Use {} prompts and {} random circuits, for a first look.".format(*self.quick)
+        return *keywords, Keyword("quick", self.name, bool, False, Option(text))
+
+    @property
+    def flags(self) -> Flags:
+        return shared(*(name for script in self.scripts for name in script.flags)) | by_flag(self.keywords)
 
 
 class Study:
     """An experiment that loads its own models, and has no verdict.
 
-    One that `tests_claim` has the flags for circuits and prompts, gets what is in memory, and writes its own config.
+    `entries` gets the evaluator and the study's options, and returns an entry for each result. A study that tests a
+    claim names the metric that it measures `in_each_model`, and has the flags for circuits and prompts.
     """
 
+    file = None
+
     def __init__(
-        self,
-        name: str,
-        doc: str | None,
-        run: Callable[Concatenate[Settings, Reporter, ...], Report],
-        model: str,
-        tests_claim: bool = False,
+        self, name: str, doc: str | None, entries: Callable[..., Any], model: str, in_each_model: Metric | None = None
     ) -> None:
-        self.name, self.id, self.about = name, name, About(inspect.cleandoc(doc or name))
-        self.run, self.model, self.keywords, self.tests_claim = run, model, keywords_of(run, name), tests_claim
+        self.name, self.id, self.about = name, name, About.of(doc, name)
+        self.entries, self.model, self.keywords = entries, model, keywords_of(entries, name)
+        self.table = in_each_model.table if in_each_model else []
+        topics = set(Topic) - {Topic.WORK} if in_each_model else {Topic.MODEL, Topic.COMPUTE, Topic.DRAW}
+        self.flags = shared(*topics) | by_flag(self.keywords)
 
 
-Assay = Metric | Protocol
-Script = Assay | Study
+Script = Assay | Suite | Study

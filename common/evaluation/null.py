@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,15 @@ from .results import NullSummary
 SIGNIFICANT = 0.05
 LEAST_CIRCUITS = 19  # with fewer, p cannot be that small
 TIE = 1e-6  # the same run may round differently in another batch
+
+
+class JointNull(NamedTuple):
+    """The p-value, and the random circuits that it rests on."""
+
+    p_value: float
+    n: int
+    n_as_good: int
+    least_p_value: float | None = None  # if there are no other random circuits
 
 
 def random_circuits(experiment: Experiment, count: int) -> list[Circuit]:
@@ -106,8 +116,9 @@ def summary(
     )
 
 
-def shortfall(p_value: float, n: int, n_as_good: int, least_p_value: float | None = None) -> str | None:
+def shortfall(null: NullSummary | JointNull) -> str | None:
     """Why random circuits do not single the circuit out, if they do not."""
+    p_value, n, n_as_good, least_p_value = null.p_value, null.n, null.n_as_good, null.least_p_value
     if p_value <= SIGNIFICANT:
         return None
     doubts = [f"{n_as_good} of {n} random circuits do as well"] if n_as_good else []

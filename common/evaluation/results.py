@@ -110,6 +110,7 @@ class MetricResult(_Strict):
     intervals: dict[str, Any] = {}
     headline: str
     title: str
+    label: str | None = None  # what the value is, in plain words
     reading: str | None = None
     warnings: list[str] = []
     warning_codes: list[str] = []  # one for each warning, in the same order
@@ -138,6 +139,10 @@ class MetricResult(_Strict):
         at, added = 0 if first else len(self.warnings), list(caveats)
         self.warnings = [*self.warnings[:at], *(caveat.text for caveat in added), *self.warnings[at:]]
         self.warning_codes = [*self.warning_codes[:at], *(caveat.code for caveat in added), *self.warning_codes[at:]]
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        return list(map(Caveat._make, zip(self.warning_codes, self.warnings, strict=True)))
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

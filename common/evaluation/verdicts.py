@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..caveat import Caveat
-from .joint import Further, JointNull, joint_null
+from .joint import Further, joint_null
 from .metric import Metric, Protocol, Threshold
-from .null import shortfall
+from .null import JointNull, shortfall
 from .results import MetricResult, NullSummary, ProtocolResult, Verdict
 
 
@@ -44,7 +44,11 @@ def straddles(result: MetricResult) -> bool:
 
 
 def verdict(
-    protocol: Protocol, results: Sequence[MetricResult], n_null: int | None, further: Further, is_brief: bool = False
+    protocol: Protocol,
+    results: Sequence[MetricResult],
+    n_null: int | None,
+    further: Further | None,
+    is_brief: bool = False,
 ) -> ProtocolResult:
     """Results that are brief have no details, and nulls only if all of them pass."""
     measured = [result for result in results if result.outcome != "skipped"]
@@ -52,7 +56,8 @@ def verdict(
     outcomes = {result.outcome for result in tested}
     decided: Verdict = "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "incomplete"
     # More random circuits are run only where the verdict hangs on them.
-    joint = joint_null(results, n_null, further if decided == "pass" else None)
+    costs = [metric.cost for metric, _ in protocol.table]
+    joint = joint_null(results, n_null, further if decided == "pass" else None, costs)
     joint = None if is_brief and decided != "pass" else joint
     rows = [(metric, result) for (metric, _), result in zip(protocol.table, results, strict=True) if result.comparison]
     controlled = [result for metric, result in rows if metric.null]
@@ -93,7 +98,7 @@ def _doubt(controlled: Sequence[MetricResult], null: JointNull | NullSummary | N
     """Say why random circuits do not single the claim out on these metrics, if they do not."""
     if unscored := [result.metric for result in controlled if not result.null]:
         return f"{unscored[0]} could not be set against any random circuit"
-    return shortfall(null.p_value, null.n, null.n_as_good, null.least_p_value) if null else None
+    return shortfall(null) if null else None
 
 
 def _no_control(why: str, result: MetricResult) -> str:

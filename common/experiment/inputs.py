@@ -51,8 +51,8 @@ class InMemory:
     score: ScoreFunction | None = None
     script: bool = False  # whether the metric or protocol is an object of the caller's
     tasks: Mapping[str, Task] = field(default_factory=dict)  # by the file that each stands for
-    models: Mapping[str, "Model | str"] = field(default_factory=dict)  # those of a transfer, by their labels
-    commits: Mapping[str, str] = field(default_factory=dict)  # at which a transfer that is repeated loads its models
+    models: Mapping[str, "Model | str"] = field(default_factory=dict)  # of a study of several, by their labels
+    commits: Mapping[str, str] = field(default_factory=dict)  # at which a repeated study loads them
 
 
 NOTHING_IN_MEMORY = InMemory()
@@ -113,7 +113,7 @@ def read_controls(names: Sequence[str], settings: Settings) -> list[PromptSpec]:
 
 def check_options(settings: Settings) -> None:
     """Check the prompts that single metrics will read, and the paths that they will write."""
-    read_controls(settings.further_prompts, settings)
+    read_controls(settings.further("prompts"), settings)
     for flag, path in settings.outputs("output_file").items():
         check_writable(path, flag)
         if is_input(path, settings):
@@ -128,7 +128,7 @@ def is_input(path: Path, settings: Settings) -> bool:
         return False
     model = Path(settings.model)
     folders = [model, Path(base[0])] if (base := base_of(model)) else [model]
-    folders += (Path(name) for option in settings.options if option.name == "models" for name in option.texts)
+    folders += map(Path, settings.further("models"))
     files: list[str | Path] = [
         *settings.files,
         *(published_file(field_name(name)) for name in (*settings.files, DEFAULT_TASK)),
@@ -206,9 +206,9 @@ def read_circuit(settings: Settings, circuit: Circuit | None = None) -> Circuit 
 def _of_tasks(
     tasks: Sequence[Task], circuit: Circuit | None, settings: Settings, in_memory: InMemory
 ) -> tuple[PromptSpec, ...]:
-    if settings.columns and not settings.further_prompts:
+    if settings.columns and not settings.further("prompts"):
         raise InputError("--columns names columns of a file of prompts. Give that file as --prompts.")
-    if settings.twins and not settings.further_prompts:
+    if settings.twins and not settings.further("prompts"):
         raise InputError("--twins is for your own prompts, since a task makes its own twins. Give --prompts.")
     if not tasks and circuit and circuit.pinned_graph and not circuit.task:
         return (_of_graph(circuit.name, circuit.pinned_graph, settings, in_memory),)

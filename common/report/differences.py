@@ -6,8 +6,8 @@ from typing import Any
 
 from ..evaluation.results import MetricResult, Report
 from ..evaluation.running.rerun import claim_of
+from ..evaluation.scripts import appearance_of
 from .numbers import interval, number
-from .terminal.transfer import MEASURES, is_transfer
 
 _ROUNDING = 1e-3  # other hardware and batches round differently
 
@@ -50,8 +50,8 @@ def of_results(stored: Report, new: Report) -> Iterator[str]:
             map(_is_close, _numbers(then), _numbers(now))
         ):
             yield f"{where} was {_summary(then)} and is {_summary(now)}."
-        if now and is_transfer(then):
-            yield from (f"{where}: {sentence}" for sentence in _of_models(then, now))
+        if now:
+            yield from (f"{where}: {sentence}" for sentence in _of_rows(then, now))
     verdicts = {(protocol.protocol, protocol.task): protocol.verdict for protocol in new.protocols}
     for protocol in stored.protocols:
         if (verdict := verdicts.get((protocol.protocol, protocol.task), protocol.verdict)) != protocol.verdict:
@@ -64,12 +64,11 @@ def of_results(stored: Report, new: Report) -> Iterator[str]:
                 yield f"On {review.task}, the answer to “{answer.question}” was {answer.word} and is {word}."
 
 
-def _of_models(then: MetricResult, now: MetricResult) -> Iterator[str]:
-    """A transfer's value is of its first and last models alone, so each model's values are compared."""
-    for name in MEASURES:
-        for label, before in then.quantities[key := f"{name}_per_model"].items():
-            if not _is_close(before, after := now.quantities.get(key, {}).get(label)):
-                yield f"the {name} in {label} was {number(before)} and is {number(after)}."
+def _of_rows(then: MetricResult, now: MetricResult) -> Iterator[str]:
+    for key in appearance_of(then).repeated:
+        for row, before in then.quantities[key].items():
+            if not _is_close(before, after := now.quantities.get(key, {}).get(row)):
+                yield f"the {then.layout[key].label} in {row} was {number(before)} and is {number(after)}."
 
 
 def _members(circuit: dict[str, Any]) -> dict[str, Any]:

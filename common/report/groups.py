@@ -7,8 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ..circuits.circuit import Circuit
+from ..circuits.schema import from_document
 from ..errors import InputError
 from ..evaluation.results import SCHEMA_VERSION, MetricResult, ProtocolResult, Report, ReviewResult
+from ..evaluation.scripts import in_protocols
 from ..files.documents import MAX_JSON_BYTES
 from ..files.text import read_text
 from .numbers import about_dictionaries, level_of, rows_taken
@@ -38,6 +41,15 @@ class ResultGroup:
     def counted(self) -> list[ProtocolResult]:
         """The protocols that a sound claim can be expected to pass."""
         return [protocol for protocol in self.protocols if not protocol.expected_to_fail]
+
+    @property
+    def claim(self) -> Circuit | None:
+        return from_document(self.circuit, "the result's circuit", "") if self.circuit else None
+
+    @property
+    def summary(self) -> list[str]:
+        """The audit's paragraphs on what the verdicts come to."""
+        return list(in_protocols("support.audit:summary")(self))
 
     @property
     def level(self) -> str:

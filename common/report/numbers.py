@@ -1,5 +1,6 @@
 """Numbers as the terminal and the page show them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -27,6 +28,13 @@ def value_of(result: MetricResult) -> str:
     while round(value, digits) == result.threshold:
         digits += 1
     return f"{value:.{digits}f}"
+
+
+def shown(value: float, ci: Sequence[float] | None = None) -> str:
+    """Give two decimals, or more if the value is small."""
+    largest = max(map(abs, (value, *(ci or ()))))
+    digits = 2 if largest >= 0.005 or largest < 1e-6 else 1 - math.floor(math.log10(largest))
+    return f"{value:z.{digits}f}" + (f" [{ci[0]:z.{digits}f}, {ci[1]:z.{digits}f}]" if ci else "")
 
 
 def interval(bounds: Sequence[float] | None) -> str:

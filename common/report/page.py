@@ -2,32 +2,30 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from ..evaluation.caveats import LEAST_ACCURACY
-from ..evaluation.keywords import changed_flags
 from ..evaluation.results import MetricResult
+from ..evaluation.running.config import changed_flags
+from ..evaluation.scripts import appearance_of
 from .figures.canvas import Drawing, inline, marked, saved
-from .figures.choice import evidence, figures_of, strip
+from .figures.choice import figures_of
+from .figures.strips import evidence, strip
 from .groups import ResultGroup
-from .numbers import about_dictionaries, interval, level_of, number, value_of
+from .numbers import about_dictionaries, interval, number, value_of
 from .review import HEADERS, cells_of, explanation_of
-from .summary import summary
-from .terminal.responses import responses_table
-from .terminal.transfer import transfer_tables
 from .weaknesses import weaknesses
-
-_MOST_RESPONSES = 200
 
 
 def to_html(groups: Sequence[ResultGroup]) -> str:
     return template("page.html").render(groups=groups, comparison=_comparison(groups))
 
 
+@cache
 def template(name: str) -> Template:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -40,20 +38,17 @@ def template(name: str) -> Template:
         "number": number,
         "interval": interval,
         "value": value_of,
-        "level": level_of,
         "dictionaries": about_dictionaries,
         "svg": _svg,
         "strip": lambda r: _svg(partial(strip, r)),
     }
     environment.globals |= {
         "weaknesses": weaknesses,
-        "summary": summary,
         "review_headers": HEADERS,
         "review_cells": cells_of,
         "explanation_of": explanation_of,
         "figures_of": figures_of,
-        "responses_table": partial(responses_table, most_rows=_MOST_RESPONSES),
-        "transfer_tables": transfer_tables,
+        "appearance_of": appearance_of,
         "rows_of": lambda table: zip(*(column.cells for column in table.columns), strict=True),
         "changed_flags": changed_flags,
         "least_accuracy": LEAST_ACCURACY,

@@ -1,8 +1,7 @@
 """The words of a review's table, which the terminal, the pages and a paper share."""
 
-from ..evaluation.answers import shown
 from ..evaluation.results import Answer, Report, ReviewResult
-from .numbers import subject_of
+from .numbers import shown, subject_of
 
 HEADERS = ("question", "answer", "value [95% interval]", "needs", "control")
 

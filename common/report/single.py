@@ -8,15 +8,16 @@ from matplotlib.figure import Figure
 from ..errors import InputError
 from ..evaluation.results import MetricResult, Report
 from .figures.canvas import TEXT_WIDTH, Drawing, canvas, styled
-from .figures.choice import add_strip_legend, draw_strip, evidence, figures_of
+from .figures.choice import figures_of
 from .figures.rows import LONGEST_NAME, draw_rows, rows_label, rows_of
+from .figures.strips import add_strip_legend, draw_strip, evidence
 from .groups import groups_of
 from .labels import column_label, plain, value_label
 from .numbers import subject_of
 from .page import template
 from .terminal.details import detail_tables
 from .terminal.grids import grid_tables
-from .terminal.tables import summary_cells
+from .terminal.tables import SUMMARY_HEADERS, summary_cells
 
 
 def html_of(report: Report) -> str:
@@ -29,6 +30,7 @@ def html_of(report: Report) -> str:
         results=report.results,
         protocol=next(iter(report.protocols), None),
         warnings=dict.fromkeys(warning for result in report.results for warning in result.warnings),
+        headers=SUMMARY_HEADERS,
         cells_of=summary_cells,
         tables=tables,
     )

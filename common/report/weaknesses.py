@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..caveat import GRAVE
 from ..evaluation.null import shortfall
 from ..evaluation.results import MetricResult
+from ..evaluation.scripts import appearance_of
 from ..evaluation.verdicts import straddles
 from .groups import ResultGroup
 from .numbers import value_of
@@ -14,14 +15,9 @@ def weaknesses(group: ResultGroup) -> list[str]:
     # The probes ask about other abilities, and the hypothesis tests for an ideal, so their failures say least.
     apart = {protocol.protocol for protocol in group.protocols if protocol.expected_to_fail}
     found = sorted((r.protocol in apart, rank, text) for r in group.results for rank, text in _of(r))
-    doubts = [
-        text for r in group.results for code, text in zip(r.warning_codes, r.warnings, strict=True) if code in GRAVE
-    ]
+    doubts = [text for result in group.results for code, text in result.caveats if code in GRAVE]
     found += [(False, 1, f"{p.title} ({p.protocol.upper()}): {p.reason}") for p in group.protocols if p.reason]
-    heads = group.find("head_map")
-    if heads and heads.quantities.get("missing_heads"):
-        missing = ", ".join(heads.quantities["missing_heads"])
-        found.append((False, 1, f"Heads outside the circuit also matter: {missing}."))
+    found += [(False, 1, text) for r in group.results if (text := appearance_of(r).weakness(r))]
     return list(dict.fromkeys([*doubts, *(text for _, _, text in sorted(found, key=lambda item: item[:2]))]))
 
 
@@ -36,7 +32,7 @@ def _of(result: MetricResult) -> Iterator[tuple[int, str]]:
         exactly = "exactly " if round(result.value, 9) == result.threshold else ""
         text = f"{name} fails: {exactly}{value_of(result)} where {needs} is needed{close}. {result.reading or ''}"
         yield 1 if close else 0, text.rstrip()
-    elif (null := result.null) and (doubt := shortfall(null.p_value, null.n, null.n_as_good, null.least_p_value)):
+    elif (null := result.null) and (doubt := shortfall(null)):
         yield 3, f"{name} meets its threshold, but {doubt}."
     elif straddles(result):
         yield (

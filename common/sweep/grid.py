@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..evaluation.metric import Assay
+from ..evaluation.metric import Assay, Suite
 from ..evaluation.results import Report
 from ..evaluation.running import fingerprints
 from ..evaluation.scripts import find_script
-from ..evaluation.suites import audit_scripts, is_wanted
 from ..experiment.inputs import read_inputs
 from ..files.documents import Names, Schema
 from ..models.hub import newest_commit
@@ -60,7 +59,7 @@ class Cell:
 
 def scripts_named(names: Sequence[str]) -> list[Assay]:
     if not names:
-        raise InputError("Name what to measure with --metrics, such as pse,a06 or audit.")
+        raise InputError("Name what to measure with --metrics, such as a06 or audit. `circuit-assay list` has all.")
     return list(dict.fromkeys(script for name in names for script in _scripts(name)))
 
 
@@ -82,7 +81,7 @@ def cells_of(grid: GridFile, scripts: Sequence[Assay], shared: Settings, folder:
         for script in scripts:
             # Other flags or other content in the input files give another name, so no stale file counts as done.
             asked = [fingerprints.of_question(m, inputs[tasks].specs, inputs[tasks], settings) for m, _ in script.table]
-            asked += filter(None, (fingerprints.of_script(metric) for metric, _ in script.table))
+            asked += [fingerprints.of_script(script.file)] if script.file else []
             weights = fingerprints.of_weights(model, revision, newest) if Path(model).is_dir() else None
             name = re.sub(r"[^\w.-]+", "_", f"{_label(settings)[-120:]} {script.name}").lstrip("._-")
             files[script.file or script.name] = folder / f"{name}-{fingerprints.digest(weights, *asked)[:10]}.json"
@@ -91,9 +90,11 @@ def cells_of(grid: GridFile, scripts: Sequence[Assay], shared: Settings, folder:
 
 
 def _scripts(name: str) -> list[Assay]:
-    if name.casefold() == "audit":
-        return [script for script in audit_scripts() if is_wanted(script, earlier=())]
     script = find_script(name)
+    if isinstance(script, Suite):
+        if script.is_met:  # Its scripts are cut to its questions, and a job would find the whole ones by their names.
+            raise InputError(f"{script.name} cannot be swept. Name its metrics, or audit.")
+        return [part for part in script.scripts if script.is_wanted(part.name, (), False)]
     if not isinstance(script, Assay):
         raise InputError(f"{script.name} has no task or circuit, so it cannot be swept. Run it in a shell loop.")
     return [script]

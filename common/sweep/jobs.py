@@ -8,7 +8,6 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from ..evaluation.metric import Assay
 from ..evaluation.running.evaluator import Evaluator
 from ..evaluation.running.runner import run_with
 from ..evaluation.scripts import find_script
@@ -51,9 +50,7 @@ def work(spec: Path, reporter: Reporter) -> None:
     settings = TypeAdapter(Settings).validate_python(document["settings"])
     with Evaluator(settings, read_inputs(settings), reporter) as evaluator:
         for name, file in document["files"].items():
-            script = find_script(name)
-            assert isinstance(script, Assay)
-            report = run_with(evaluator, script.name, [script])
+            report = run_with(evaluator, find_script(name))
             write_output(Path(file), report.model_dump_json(indent=1), "--out-dir")
 
 

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import InputError
-from ..evaluation.keywords import config_of, settings_of
 from ..evaluation.metric import Assay
 from ..evaluation.results import Report
 from ..evaluation.running import fingerprints
+from ..evaluation.running.config import config_of, settings_of
 from ..models.hub import newest_commit, official_name
 from ..report.groups import read_report
 from ..settings import Settings
@@ -59,8 +59,8 @@ def _report(file: Path) -> Report | None:
 
 def _has_flags(report: Report, settings: Settings, script: Assay) -> bool:
     with suppress(InputError):
-        stored = settings_of(report.config, [script])
+        stored = settings_of(report.config, script)
         bos = None if settings.bos is None else stored.bos  # a report holds what the default came to
         stored = replace(stored, bos=bos, no_cache=settings.no_cache, batch_size=settings.batch_size)
-        return config_of(stored, [script]) == config_of(settings, [script])
+        return config_of(stored, script) == config_of(settings, script)
     return False

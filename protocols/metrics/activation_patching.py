@@ -9,11 +9,12 @@ Does not establish: that they are needed, or that they could compute those outpu
 Source: Vig et al. 2020; Meng et al. 2022.
 """
 
-from circuit_assay import Experiment, Measurement, above, main, metric
+from circuit_assay import Experiment, Measurement, above, main, metric, shown_as
 from circuit_assay.unstable import Parts
 
 
-@metric("activation_patching", "A01.2", passes=above(0.7))
+@shown_as("share of the gap regained", rows="share of the gap regained")
+@metric("activation_patching", "A01.2", passes=above(0.7), cost=0.4)
 def measure(experiment: Experiment) -> Measurement:
     joint, parts = experiment.denoising(experiment.sites()), Parts(experiment)
     return Measurement(

@@ -16,10 +16,11 @@ Source: Halpern and Pearl 2005, in the modified form of Halpern 2015.
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, Null, Table, across, main, metric
+from circuit_assay import Experiment, Measurement, Null, Table, across, main, metric, shown_as
 from circuit_assay.protocols.support.actual_cause import MOST, examine, players
 
 
+@shown_as("share of roles that hold a cause", rows="share of answers changed")
 @metric(
     "actual_cause",
     "A11.4",

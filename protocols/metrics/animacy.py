@@ -11,13 +11,14 @@ Does not establish: a concept of animacy; the association between the two words 
 Source: Warstadt et al. 2020; Hanna et al. 2023. The stimuli are model-written.
 """
 
-from circuit_assay import Experiment, Measurement, Null, above, main, metric
-from circuit_assay.unstable import probes
+from circuit_assay import Experiment, Measurement, Null, above, main, metric, shown_as
+from circuit_assay.protocols.support.probes.scoring import Probe, Stimuli, accuracy_of
 
 
-@metric("animacy", "EX03.4", passes=above(0.5), null=Null(prompts=16), everywhere=True)
-def measure(experiment: Experiment, stimuli: probes.Stimuli = ()) -> Measurement:
-    return probes.accuracy_of(probes.Probe(experiment, "animacy", stimuli))
+@shown_as("share of items that the circuit gets right")
+@metric("animacy", "EX03.4", passes=above(0.5), null=Null(prompts=16), everywhere=True, cost=1.0)
+def measure(experiment: Experiment, stimuli: Stimuli = ()) -> Measurement:
+    return accuracy_of(Probe(experiment, "animacy", stimuli))
 
 
 if __name__ == "__main__":

@@ -11,13 +11,14 @@ Does not establish: knowledge of binding domains: the local subject is also the 
 Source: Chomsky 1981; Marvin and Linzen 2018; Warstadt et al. 2020. The stimuli are model-written.
 """
 
-from circuit_assay import Experiment, Measurement, Null, above, main, metric
-from circuit_assay.unstable import probes
+from circuit_assay import Experiment, Measurement, Null, above, main, metric, shown_as
+from circuit_assay.protocols.support.probes.scoring import Probe, Stimuli, accuracy_of
 
 
-@metric("binding_theory", "EX03.3", passes=above(0.5), null=Null(prompts=16), everywhere=True)
-def measure(experiment: Experiment, stimuli: probes.Stimuli = ()) -> Measurement:
-    return probes.accuracy_of(probes.Probe(experiment, "binding_theory", stimuli))
+@shown_as("share of items that the circuit gets right")
+@metric("binding_theory", "EX03.3", passes=above(0.5), null=Null(prompts=16), everywhere=True, cost=0.8)
+def measure(experiment: Experiment, stimuli: Stimuli = ()) -> Measurement:
+    return accuracy_of(Probe(experiment, "binding_theory", stimuli))
 
 
 if __name__ == "__main__":

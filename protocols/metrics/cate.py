@@ -14,7 +14,7 @@ Source: Rubin 1974.
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, Table, above, main, metric
+from circuit_assay import Experiment, Measurement, Table, above, main, metric, shown_as
 
 MOST_VALUES = 12
 
@@ -27,7 +27,8 @@ def _strata(experiment: Experiment) -> dict[str, list[str]]:
     return few | {"template": [example.template or "" for example in examples]}
 
 
-@metric("cate", "A03.1", passes=above(0.5))
+@shown_as("share of the gap lost", figures="figures.strata:spread")
+@metric("cate", "A03.1", passes=above(0.5), cost=0.4)
 def measure(experiment: Experiment) -> Measurement:
     effect = experiment.noising(experiment.sites())
     members = {

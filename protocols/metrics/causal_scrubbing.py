@@ -34,13 +34,15 @@ from circuit_assay import (
     across,
     main,
     metric,
+    shown_as,
 )
 from circuit_assay.unstable import Role, prepare
 
 LEAST_NEED = 0.02  # Leaving a variable out must cost at least this share of the effect.
 
 
-@metric("causal_scrubbing", "A01.3", passes=above(0.5), null=Null(prompts=24))
+@shown_as("share of the effect kept", rows="share of the effect kept")
+@metric("causal_scrubbing", "A01.3", passes=above(0.5), null=Null(prompts=24), cost=4.4)
 def measure(experiment: Experiment) -> Measurement:
     declared = [role for role in experiment.roles if role.variables and experiment.role_sites(role)]
     if not declared:

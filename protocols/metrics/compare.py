@@ -15,10 +15,14 @@ from typing import Annotated
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, NotApplicable, main, metric
-from circuit_assay.protocols.support.compare import AGAINST, side_by_side
+from circuit_assay import Experiment, Measurement, NotApplicable, Option, main, metric
+from circuit_assay.unstable import Caveat, choose_claim, coded, fitted, level_for, named_circuit
 
 DRAWS = 199
+AGAINST = Option(
+    "The other circuit: a published one's name, a file, or heads.",
+    check=lambda name, settings, _: named_circuit(name, settings.top_edges),
+)
 
 
 @metric("compare", "F3", headline="faithfulness_difference", null=None, ranks_units=True)
@@ -26,7 +30,7 @@ def measure(experiment: Experiment, against: Annotated[str | None, AGAINST] = No
     level, graph = experiment.level, experiment.graph
     if not against:
         raise NotApplicable("There is no other circuit. Give one as --against.")
-    experiment, other, warnings = side_by_side(experiment, against)
+    experiment, other, warnings = _side_by_side(experiment, against)
     first, second, rng = set(experiment.units), set(other.units), experiment.rng("overlap")
     drawn = (level.claimed(level.random_like(other.circuit, graph, rng), graph) for _ in range(DRAWS))
     shared, by_chance = len(first & second), np.array([len(first.intersection(units)) for units in drawn])
@@ -52,6 +56,26 @@ def measure(experiment: Experiment, against: Annotated[str | None, AGAINST] = No
         n_items=experiment.n_prompts,
         warnings=warnings,
     )
+
+
+def _side_by_side(experiment: Experiment, against: str) -> tuple[Experiment, Experiment, list[Caveat]]:
+    """Return an experiment for each circuit, and the warnings about the second.
+
+    Both leave out the prompts on which the second circuit was found.
+    """
+    level, graph = experiment.level, experiment.graph
+    circuit = named_circuit(against, experiment.settings.top_edges)
+    if (theirs := level_for(circuit, experiment.settings.level_asked)).name != level.name:
+        raise NotApplicable(f"One circuit claims {level.name} and the other {theirs.name}. Choose one --level.")
+    own_caveats = experiment.caveats
+    circuit, experiment = choose_claim(experiment, circuit)
+    other = fitted(experiment, circuit.beside(experiment.circuit))
+    if other.engine is not experiment.engine or other.level.size(graph) != level.size(graph):
+        raise NotApplicable("The circuits differ in their dictionaries or error terms, so their F has different zeros.")
+    if set(other.free) != set(experiment.free):
+        raise NotApplicable("The circuits leave different units free, so their F has different zeros. List the same.")
+    caveats = *other.caveats[len(own_caveats) :], *coded("untested_parts", level.untested(circuit).values())
+    return experiment, other, [caveat._replace(text=f"{circuit.name}: {caveat.text}") for caveat in caveats]
 
 
 if __name__ == "__main__":

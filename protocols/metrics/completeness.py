@@ -15,7 +15,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Table, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Table, main, metric, shown_as
 from circuit_assay.unstable import Unit, ablated, alone, points
 
 STEPS, TRIED = 4, 8
@@ -35,6 +35,7 @@ def _greedy(experiment: Experiment, start: frozenset[Unit]) -> frozenset[Unit]:
     return sets[int(np.argmax(abs(points(_gap(experiment, one) for one in sets))))]
 
 
+@shown_as("incompleteness (lower is better)", rows="incompleteness")
 @metric("completeness", "D2", headline="incompleteness", null=None, ranks_units=True)
 def measure(experiment: Experiment) -> Measurement:
     choosing, scoring = experiment.halves()

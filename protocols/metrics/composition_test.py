@@ -10,12 +10,19 @@ Does not establish: that the MLPs between them are idle. A value over 1 means th
 Source: Machamer, Darden and Craver 2000; Glennan 2002.
 """
 
-from circuit_assay import Experiment, Measurement, NotApplicable, Null, above, main, metric
+from circuit_assay import Experiment, Measurement, NotApplicable, Null, above, main, metric, shown_as
 from circuit_assay.unstable import GRAPH_LEVELS
 
 
+@shown_as("faithfulness")
 @metric(
-    "composition_test", "A05.5", passes=above(0.5), null=Null(prompts=16), also_tests=("edges",), levels=GRAPH_LEVELS
+    "composition_test",
+    "A05.5",
+    passes=above(0.5),
+    null=Null(prompts=16),
+    also_tests=("edges",),
+    levels=GRAPH_LEVELS,
+    cost=0.8,
 )
 def measure(experiment: Experiment) -> Measurement:
     circuit, graph = experiment.circuit, experiment.graph

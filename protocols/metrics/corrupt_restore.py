@@ -10,12 +10,13 @@ Does not establish: behaviour on real text, since noisy embeddings are unlike an
 Source: Meng et al. 2022, arXiv 2202.05262.
 """
 
-from circuit_assay import Experiment, Measurement, Null, above, main, metric
+from circuit_assay import Experiment, Measurement, Null, above, main, metric, shown_as
 
 NOISE = 3.0
 
 
-@metric("corrupt_restore", "A02.3", passes=above(0.7), null=Null(prompts=24))
+@shown_as("share of the lost score regained")
+@metric("corrupt_restore", "A02.3", passes=above(0.7), null=Null(prompts=24), cost=1.4)
 def measure(experiment: Experiment) -> Measurement:
     clean, noisy = experiment.clean, experiment.noisy(NOISE)
     lost = clean - noisy

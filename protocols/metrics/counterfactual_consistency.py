@@ -11,13 +11,14 @@ Does not establish: that this holds beyond the task's templates.
 Source: Geiger et al. 2021; Pearl 2009.
 """
 
-from circuit_assay import Experiment, Measurement, Null, Site, Table, above, main, metric
+from circuit_assay import Experiment, Measurement, Null, Site, Table, above, main, metric, shown_as
 from circuit_assay.unstable import interchange
 
 SOURCES = 3
 
 
-@metric("counterfactual_consistency", "A02.5", passes=above(0.7), null=Null(prompts=16), undeclared_at="last")
+@shown_as("share of prompts that follow all three swaps", rows="interchange accuracy")
+@metric("counterfactual_consistency", "A02.5", passes=above(0.7), null=Null(prompts=16), undeclared_at="last", cost=2.8)
 def measure(experiment: Experiment) -> Measurement:
     cases = interchange.with_rewordings(experiment, SOURCES)
     # Texts of different wording line up only at their labels.

@@ -12,13 +12,14 @@ lowers the value.
 Source: Makelov et al. 2023, arXiv 2311.17030.
 """
 
-from circuit_assay import Estimate, Experiment, Measurement, Table, above, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Table, above, main, metric, shown_as
 from circuit_assay.protocols.support.dormant_pathway import confined
 
 VARIANCE = 0.95
 FOR_FIGURE = (0.5, 0.8, 0.9, 0.95, 0.99)
 
 
+@shown_as("share of the effect left", figures="figures.curves:dormant")
 @metric("dormant_pathway", "V1", passes=above(0.25), null=None, levels=("directions",))
 def measure(experiment: Experiment) -> Measurement:
     lost = experiment.noising(experiment.sites())

@@ -13,7 +13,7 @@ Source: Shi et al. 2024.
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, at_least, main, metric
+from circuit_assay import Experiment, Measurement, at_least, main, metric, shown_as
 from circuit_assay.unstable import SIGNIFICANT, references
 
 MARGIN, TIE = 0.1, 1e-4
@@ -27,6 +27,7 @@ def equivalence_p(wins: float, n: int, margin: float) -> float:
     return float(binom.pmf(counts[abs(counts - n / 2) >= abs(wins - n / 2) - 1e-9], n, 0.5 + margin).sum())
 
 
+@shown_as("p-value")
 @metric("equivalence", "H1", headline="p_equivalent", passes=at_least(SIGNIFICANT), null=None)
 def measure(experiment: Experiment) -> Measurement:
     experiment.require_gap()

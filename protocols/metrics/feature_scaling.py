@@ -13,7 +13,7 @@ Source: Ameisen et al. 2025.
 
 from typing import Annotated
 
-from circuit_assay import Effect, Experiment, Measurement, Null, Option, Site, Table, main, metric
+from circuit_assay import Effect, Experiment, Measurement, Null, Option, Site, Table, main, metric, shown_as
 from circuit_assay.unstable import supernodes
 
 MULTIPLIER = Option("The features are set to so many times their unpatched values.", within=(-1000, 1000))
@@ -25,6 +25,7 @@ WRONG_ANSWER = Option(
 )
 
 
+@shown_as("change in the score", rows="change in the score")
 @metric(
     "feature_scaling",
     "G1",

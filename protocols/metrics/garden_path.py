@@ -11,13 +11,14 @@ Does not establish: that they revise the parse, or that the effect has the human
 Source: Frazier and Rayner 1982; Futrell et al. 2019; Hu et al. 2020. The stimuli are model-written.
 """
 
-from circuit_assay import Experiment, Measurement, Null, above, main, metric
-from circuit_assay.unstable import probes
+from circuit_assay import Experiment, Measurement, Null, above, main, metric, shown_as
+from circuit_assay.protocols.support.probes.scoring import Probe, Stimuli, effect_of
 
 
-@metric("garden_path", "EX03.2", passes=above(0), null=Null(subtracted=True), everywhere=True)
-def measure(experiment: Experiment, stimuli: probes.Stimuli = ()) -> Measurement:
-    return probes.effect_of(probes.Probe(experiment, "garden_path", stimuli), "The garden-path effect")
+@shown_as("extra surprisal")
+@metric("garden_path", "EX03.2", passes=above(0), null=Null(subtracted=True), everywhere=True, cost=1.8)
+def measure(experiment: Experiment, stimuli: Stimuli = ()) -> Measurement:
+    return effect_of(Probe(experiment, "garden_path", stimuli), "The garden-path effect")
 
 
 if __name__ == "__main__":

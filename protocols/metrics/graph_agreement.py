@@ -14,12 +14,13 @@ Source: Ameisen et al. 2025.
 
 from typing import Annotated
 
-from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Table, above, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Table, above, main, metric, shown_as
 from circuit_assay.unstable import supernodes
 
 LEAST_CHANGE = 0.1  # of the logit. Smaller changes are not scaled up, or noise would count as much as an effect.
 
 
+@shown_as("agreement of predicted and measured effects", figures="figures.supernodes:links")
 @metric("graph_agreement", "G2", passes=above(0.5), levels=("features",), takes_graph_prompt=True)
 def measure(experiment: Experiment, freeze_attention: Annotated[bool, supernodes.FREEZE] = False) -> Measurement:
     links = supernodes.links_of(experiment, freeze_attention)

@@ -12,10 +12,11 @@ Source: Craver 2007; Miller et al. 2024.
 
 import math
 
-from circuit_assay import Experiment, Measurement, Null, above, main, metric
+from circuit_assay import Experiment, Measurement, Null, above, main, metric, shown_as
 
 
-@metric("held_out_prediction", "A05.2", passes=above(0.5), null=Null(prompts=16))
+@shown_as("1 − relative error")
+@metric("held_out_prediction", "A05.2", passes=above(0.5), null=Null(prompts=16), cost=2.0)
 def measure(experiment: Experiment) -> Measurement:
     unseen, unit = experiment.held_out(), experiment.level.unit
     full, circuit, empty = unseen.clean, unseen.alone(unseen.sites()), unseen.alone([])

@@ -13,7 +13,7 @@ Source: Geiger et al. 2021; Goldowsky-Dill et al. 2023.
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Null, Table, above, across, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Null, Table, above, across, main, metric, shown_as
 from circuit_assay.unstable import LATENT_LEVELS, Role, operations, sender_of
 
 
@@ -38,6 +38,7 @@ def _explained(experiment: Experiment, role: Role) -> Estimate:
     )
 
 
+@shown_as("mean R²", rows="R²")
 @metric(
     "intermediate_state_prediction",
     "A02.7",
@@ -45,6 +46,7 @@ def _explained(experiment: Experiment, role: Role) -> Estimate:
     null=Null(prompts=16),
     also_tests=("mlps",),
     levels=("heads", "nodes", *LATENT_LEVELS),
+    cost=1.9,
 )
 def measure(experiment: Experiment) -> Measurement:
     receivers = dict.fromkeys(link.receiver for link in experiment.links)

@@ -15,7 +15,7 @@ from typing import Annotated
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Null, Option, Table, above, across, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Null, Option, Table, above, across, main, metric, shown_as
 from circuit_assay.protocols.support.intervention_specificity import control_experiments
 
 LEAST_EFFECT = 0.1
@@ -28,7 +28,8 @@ def specificity(target: Estimate, elsewhere: Estimate) -> Estimate:
     return target.map(lambda own, other: np.where(own < LEAST_EFFECT, 0, own / (own + other)), elsewhere).within(0, 1)
 
 
-@metric("intervention_specificity", "A03.2", passes=above(0.7), null=Null(prompts=24))
+@shown_as("the target's share of target and control effects", rows="share of the control's gap lost")
+@metric("intervention_specificity", "A03.2", passes=above(0.7), null=Null(prompts=24), cost=1.1)
 def measure(experiment: Experiment, controls: Annotated[tuple[str, ...], CONTROLS] = ()) -> Measurement:
     target = experiment.noising(experiment.sites())
     others = control_experiments(experiment, controls)

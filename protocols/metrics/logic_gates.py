@@ -14,7 +14,7 @@ Source: Glennan 1996; Mackie 1965.
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Null, Table, above, across, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Null, Table, above, across, main, metric, shown_as
 from circuit_assay.unstable import Pathway, stack
 
 LEAST_EFFECT = 0.05
@@ -43,7 +43,8 @@ def _classify(table: np.ndarray) -> np.ndarray:
     return np.select(conditions, range(4), 4)
 
 
-@metric("logic_gates", "A05.6", passes=above(0.5), null=Null(prompts=12), also_tests=("mlps",))
+@shown_as("share of pathways with a stable class")
+@metric("logic_gates", "A05.6", passes=above(0.5), null=Null(prompts=12), also_tests=("mlps",), cost=2.3)
 def measure(experiment: Experiment) -> Measurement:
     gates = {link: [_table(half, link).map(_classify) for half in experiment.halves()] for link in experiment.links}
     repeats = {link: one.map(lambda a, b: (a == b) & (a > 0), other) for link, (one, other) in gates.items()}

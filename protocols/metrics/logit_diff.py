@@ -14,11 +14,12 @@ Source: Pearl and Mackenzie 2018, the first rung; Elhage et al. 2021.
 
 from contextlib import suppress
 
-from circuit_assay import Effect, Experiment, Measurement, NotApplicable, Table, above, main, metric
+from circuit_assay import Effect, Experiment, Measurement, NotApplicable, Table, above, main, metric, shown_as
 from circuit_assay.unstable import Node, direct_effects
 
 
-@metric("logit_diff", "A01.1", passes=above(0), null=None)
+@shown_as("the task's score", rows="direct effect on the score")
+@metric("logit_diff", "A01.1", passes=above(0), null=None, cost=0.1)
 def measure(experiment: Experiment) -> Measurement:
     experiment = experiment.contrasted
     clean, nodes = experiment.clean.score, experiment.level.direct_writers(experiment.circuit, experiment.graph)

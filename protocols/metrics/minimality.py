@@ -13,12 +13,13 @@ other.
 Source: Shi et al. 2024.
 """
 
-from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Table, at_least, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Table, at_least, main, metric, shown_as
 from circuit_assay.unstable import MOST_UNITS, SIGNIFICANT, alone, points, references
 
 PROMPTS = 24
 
 
+@shown_as("p-value")
 @metric("minimality", "H3", headline="p_minimal", passes=at_least(SIGNIFICANT), null=None, ranks_units=True)
 def measure(experiment: Experiment) -> Measurement:
     few, count, rng = experiment.first(PROMPTS), references.count_of(experiment), experiment.rng("inflation")

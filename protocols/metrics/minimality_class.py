@@ -15,7 +15,19 @@ Source: Mackie 1965; Wang et al. 2022.
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Null, Table, above, across, main, metric
+from circuit_assay import (
+    Estimate,
+    Experiment,
+    Measurement,
+    NotApplicable,
+    Null,
+    Table,
+    above,
+    across,
+    main,
+    metric,
+    shown_as,
+)
 from circuit_assay.protocols.support.minimality_class import SUFFICIENT, minimal_sets, share_of_units, unit_tables
 from circuit_assay.unstable import MOST_UNITS, Unit, intervals
 
@@ -24,7 +36,8 @@ SUPPRESSION = 0.05
 ROUNDING = 1e-5
 
 
-@metric("minimality_class", "A10.1", passes=above(0.5), null=Null(prompts=16))
+@shown_as("share of units that a sufficient set needs")
+@metric("minimality_class", "A10.1", passes=above(0.5), null=Null(prompts=16), cost=6.0)
 def measure(experiment: Experiment) -> Measurement:
     units, (choosing, scoring) = experiment.units, experiment.halves()
     name, rng = experiment.level.name, experiment.rng("pruning")

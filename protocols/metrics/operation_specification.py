@@ -13,28 +13,14 @@ Source: Machamer, Darden and Craver 2000; Wang et al. 2022.
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Table, above, across, main, metric
-from circuit_assay.unstable import Node, operations
-
-ROUNDING = 1e-6
+from circuit_assay import Experiment, Measurement, Table, above, across, main, metric, shown_as
+from circuit_assay.unstable import operations
 
 
-@metric("operation_specification", "A05.1", passes=above(0.5), levels=("heads",))
+@shown_as("share of heads that follow their rule")
+@metric("operation_specification", "A05.1", passes=above(0.5), levels=("heads",), cost=1.1)
 def measure(experiment: Experiment) -> Measurement:
-    heads = experiment.graph.heads
-    scores: dict[str, dict[Node, Estimate]] = {}
-    margins: dict[Node, list[Estimate]] = {}
-    for role in experiment.roles:
-        for rule, sample in operations.rule_scores(experiment, role).items():
-            means = sample.mean()
-            for head, margin in operations.above_outsiders(experiment, means, role).items():
-                scores.setdefault(rule, {})[head] = means[heads.index(head)]
-                margins.setdefault(head, []).append(margin)
-    if not margins:
-        raise NotApplicable(
-            "No rule can be compared with outside heads. Give roles `attends_to`, `copies` or `suppresses`."
-        )
-    follows = {head: across(np.min, own).map(np.greater, ROUNDING) for head, own in sorted(margins.items())}
+    scores, follows = operations.following_rules(experiment)
     return Measurement(
         across(np.mean, follows.values()).within(0, 1),
         tables=[Table("head", **scores, follows=lambda: {head: bool(flag.point) for head, flag in follows.items()})],

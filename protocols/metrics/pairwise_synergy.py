@@ -16,7 +16,19 @@ from functools import cache
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Null, Table, above, across, main, metric
+from circuit_assay import (
+    Estimate,
+    Experiment,
+    Measurement,
+    NotApplicable,
+    Null,
+    Table,
+    above,
+    across,
+    main,
+    metric,
+    shown_as,
+)
 from circuit_assay.unstable import Member, sender_of
 
 MOST_PAIRS = 96
@@ -32,7 +44,8 @@ def _connected(experiment: Experiment) -> list[tuple[Member, Member]]:
     return sorted(experiment.rng("pairs").sample(pairs, min(len(pairs), MOST_PAIRS)))
 
 
-@metric("pairwise_synergy", "A11.2", passes=above(0), null=Null(prompts=12, subtracted=True))
+@shown_as("mean synergy")
+@metric("pairwise_synergy", "A11.2", passes=above(0), null=Null(prompts=12, subtracted=True), cost=7.0)
 def measure(experiment: Experiment) -> Measurement:
     sites = experiment.sites()
 

@@ -11,10 +11,11 @@ Does not establish: that the model cannot do the task without it.
 Source: Shi et al. 2024.
 """
 
-from circuit_assay import Experiment, Measurement, below, main, metric
+from circuit_assay import Experiment, Measurement, below, main, metric, shown_as
 from circuit_assay.unstable import SIGNIFICANT, references
 
 
+@shown_as("p-value")
 @metric("partial_necessity", "H5", headline="p_as_random", passes=below(SIGNIFICANT), null=None, draws_own_control=True)
 def measure(experiment: Experiment) -> Measurement:
     return references.against_random(experiment, lambda one: one.clean.patch(one.sites(), one.twin), nearer=False)

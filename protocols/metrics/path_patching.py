@@ -10,11 +10,18 @@ Does not establish: that each edge is needed, or that nothing travels through ML
 Source: Wang et al. 2022; Goldowsky-Dill et al. 2023.
 """
 
-from circuit_assay import Experiment, Measurement, Null, Table, above, main, metric
+from circuit_assay import Experiment, Measurement, Null, Table, above, main, metric, shown_as
 
 
+@shown_as("share of the gap lost", rows="share of the gap lost", arrow_widths="effect_per_pathway")
 @metric(
-    "path_patching", "A02.6", passes=above(0.5), null=Null(prompts=16), also_tests=("mlps", "edges"), ranks_units=True
+    "path_patching",
+    "A02.6",
+    passes=above(0.5),
+    null=Null(prompts=16),
+    also_tests=("mlps", "edges"),
+    ranks_units=True,
+    cost=1.4,
 )
 def measure(experiment: Experiment) -> Measurement:
     run, pathways, what = experiment.level.with_wiring_corrupted(experiment.clean, experiment.twin, experiment.circuit)

@@ -11,13 +11,14 @@ Does not establish: abstract syntax: the primes share the word 'to' with some ta
 Source: Bock 1986; Sinclair et al. 2022. The stimuli are model-written.
 """
 
-from circuit_assay import Experiment, Measurement, Null, above, main, metric
-from circuit_assay.unstable import probes
+from circuit_assay import Experiment, Measurement, Null, above, main, metric, shown_as
+from circuit_assay.protocols.support.probes.scoring import Probe, Stimuli, effect_of
 
 
-@metric("priming", "EX03.1", passes=above(0), null=Null(subtracted=True), everywhere=True)
-def measure(experiment: Experiment, stimuli: probes.Stimuli = ()) -> Measurement:
-    return probes.effect_of(probes.Probe(experiment, "priming", stimuli), "The priming effect")
+@shown_as("gain in log-probability")
+@metric("priming", "EX03.1", passes=above(0), null=Null(subtracted=True), everywhere=True, cost=11.8)
+def measure(experiment: Experiment, stimuli: Stimuli = ()) -> Measurement:
+    return effect_of(Probe(experiment, "priming", stimuli), "The priming effect")
 
 
 if __name__ == "__main__":

@@ -13,14 +13,15 @@ Source: Machamer, Darden and Craver 2000; Wang et al. 2022.
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Null, Table, above, across, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Null, Table, above, across, main, metric, shown_as
 from circuit_assay.unstable import Pathway, prepare
 
 LEAST_EFFECT = 0.05
 STAND_INS = 5
 
 
-@metric("procedure_specification", "A05.4", passes=above(0.5), null=Null(prompts=16), also_tests=("mlps",))
+@shown_as("share of pathways that count", rows="share of the gap lost")
+@metric("procedure_specification", "A05.4", passes=above(0.5), null=Null(prompts=16), also_tests=("mlps",), cost=2.8)
 def measure(experiment: Experiment) -> Measurement:
     circuit, level, graph = experiment.circuit, experiment.level, experiment.graph
     effects = {link: experiment.pathway_effect([link]) for link in experiment.links}

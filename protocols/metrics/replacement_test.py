@@ -13,7 +13,7 @@ Source: Glennan 1996; Craver 2007.
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Null, above, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Null, above, main, metric, shown_as
 from circuit_assay.unstable import intervals, prepare
 
 STAND_INS = 5
@@ -24,7 +24,8 @@ def _faithfulness(experiment: Experiment) -> Estimate:
     return experiment.faithfulness_of(experiment.units)
 
 
-@metric("replacement_test", "A05.3", passes=above(0.7), null=Null(prompts=24))
+@shown_as("share of faithfulness lost by replacement")
+@metric("replacement_test", "A05.3", passes=above(0.7), null=Null(prompts=24), cost=4.1)
 def measure(experiment: Experiment) -> Measurement:
     circuit, (choosing, scoring), rng = experiment.circuit, experiment.halves(), experiment.rng("stand-ins")
     level, graph = experiment.level, experiment.graph

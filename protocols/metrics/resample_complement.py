@@ -10,10 +10,11 @@ Does not establish: independence of the MLPs, which recompute, or of what all pr
 Source: Woodward 2003; Chan et al. 2022.
 """
 
-from circuit_assay import Experiment, Measurement, Null, above, main, metric
+from circuit_assay import Experiment, Measurement, Null, above, main, metric, shown_as
 
 
-@metric("resample_complement", "A04.2", passes=above(0.7), null=Null(prompts=24))
+@shown_as("share of the effect kept")
+@metric("resample_complement", "A04.2", passes=above(0.7), null=Null(prompts=24), cost=2.2)
 def measure(experiment: Experiment) -> Measurement:
     donor = experiment.random_donor()
     kept = experiment.faithfulness(experiment.alone(experiment.sites(), donor), donor)

@@ -14,29 +14,24 @@ Source: Turner et al. 2023; Arditi et al. 2024.
 
 from typing import Annotated, Literal
 
-from circuit_assay import Estimate, Experiment, Fill, Measurement, Null, Option, main, metric
-from circuit_assay.protocols.support.responses import (
-    Judge,
-    Responses,
-    check_pattern,
-    check_steers_alone,
-    fits_directions,
-    judge_of,
-    paired_change,
-    side_by_side,
-    signs_of_damage,
-)
+from circuit_assay import Estimate, Experiment, Fill, Measurement, Null, Option, main, metric, shown_as
+from circuit_assay.protocols.support import responses as texts
 
 LENGTH = Option("The most tokens that a response may have.", within=(1, 4096))
 ABLATION = Option("What stands in for a unit's value. twin serves only positions within the prompt.")
 STRENGTH = Option(
-    "Add this multiple of the claim's directions, and ablate nothing.", check=check_steers_alone, fits=fits_directions
+    "Add this multiple of the claim's directions, and ablate nothing.",
+    check=texts.check_steers_alone,
+    fits=texts.fits_directions,
 )
 TEMPERATURE = Option("Sample at this temperature, with the same seed for both responses. 0 is greedy.", within=(0, 100))
-MATCH = Option("The judge: 1 if this regular expression is found in a response, and otherwise 0.", check=check_pattern)
+MATCH = Option(
+    "The judge: 1 if this regular expression is found in a response, and otherwise 0.", check=texts.check_pattern
+)
 NO_JUDGE = "The responses have no judge, so there is no value. Give --match REGEX, or judge(text, row) in Python."
 
 
+@shown_as("change in the judge's mean", sections=texts.as_section)
 @metric(
     "responses",
     "V3",
@@ -52,16 +47,16 @@ def measure(
     strength: Annotated[float | None, STRENGTH] = None,
     temperature: Annotated[float, TEMPERATURE] = 0.0,
     match: Annotated[str | None, MATCH] = None,
-    judge: Judge | None = None,
+    judge: texts.Judge | None = None,
 ) -> Measurement:
-    judge, clean, sites = judge_of(match, judge), experiment.clean, experiment.sites()
+    judge, clean, sites = texts.judge_of(match, judge), experiment.clean, experiment.sites()
     if strength is None:
         # A new token has no position that all prompts share, so the mean is over all tokens.
         edited = clean.patch(sites, Fill.POOLED if ablation == "mean" else experiment.ablation(ablation))
         edit = f"With the claim ablated ({ablation})"
     else:
         edited, edit = clean.add(sites, strength), f"With {strength:g} times the claim's directions added"
-    patched, plain = (Responses(experiment, run, max_new_tokens, temperature) for run in (edited, clean))
+    patched, plain = (texts.Responses(experiment, run, max_new_tokens, temperature) for run in (edited, clean))
     changed = patched.differs_from(plain).rate()
     details = {
         "changed": changed,
@@ -75,17 +70,17 @@ def measure(
             Estimate.fixed(float("nan"), experiment.n_prompts),
             details,
             lambda: f"{edit}, {changed:.0%} of the responses change.",
-            warnings=lambda: signs_of_damage(plain, patched),
-            tables=[side_by_side(experiment, plain, patched)],
+            warnings=lambda: texts.signs_of_damage(plain, patched),
+            tables=[texts.side_by_side(experiment, plain, patched)],
             no_value=NO_JUDGE,
         )
     before, after = plain.judged(judge), patched.judged(judge)
     return Measurement(
-        paired_change(before, after),
+        texts.paired_change(before, after),
         {"judged": before.mean, "patched_judged": after.mean, **details},
         lambda: f"{edit}, the judge's mean goes from {before.mean():z.2f} to {after.mean():z.2f}.",
-        warnings=lambda: signs_of_damage(plain, patched),
-        tables=[side_by_side(experiment, plain, patched, judgements=before, patched_judgements=after)],
+        warnings=lambda: texts.signs_of_damage(plain, patched),
+        tables=[texts.side_by_side(experiment, plain, patched, judgements=before, patched_judgements=after)],
     )
 
 

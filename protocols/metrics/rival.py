@@ -14,10 +14,11 @@ Source: Hanna et al. 2024; Geiger et al. 2023.
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, main, metric
+from circuit_assay import Experiment, Measurement, main, metric, shown_as
 from circuit_assay.protocols.support.rival import rival_of
 
 
+@shown_as("the claim's faithfulness − its rival's")
 @metric("rival", "R2", headline="faithfulness_difference", null=None)
 def measure(experiment: Experiment) -> Measurement:
     rival = rival_of(experiment)

@@ -11,10 +11,11 @@ Source: Wang et al. 2022.
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, Null, Site, Table, across, main, metric
+from circuit_assay import Experiment, Measurement, Null, Site, Table, across, main, metric, shown_as
 from circuit_assay.unstable import Role
 
 
+@shown_as("largest share of the gap that a role loses", rows="share of the gap lost")
 @metric("role_ablation", "A01.4", null=Null(prompts=16), also_tests=("mlps",))
 def measure(experiment: Experiment) -> Measurement:
     def sites(role: Role) -> list[Site]:

@@ -15,13 +15,14 @@ from functools import partial
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, Null, Table, above, across, main, metric
+from circuit_assay import Experiment, Measurement, Null, Table, above, across, main, metric, shown_as
 
 KINDS = ("zero", "mean", "resample", "twin")
 LEAST_EFFECT = 0.2
 
 
-@metric("sigma_ablation", "A04.1", passes=above(0.5), null=Null(prompts=16))
+@shown_as("1 − coefficient of variation", rows="share of what ablating all units costs")
+@metric("sigma_ablation", "A04.1", passes=above(0.5), null=Null(prompts=16), cost=4.4)
 def measure(experiment: Experiment) -> Measurement:
     clean, donors = experiment.clean, {kind: experiment.ablation(kind) for kind in KINDS}
     effects = {

@@ -13,16 +13,17 @@ easier test than one against control tasks.
 Source: Woodward 2010; Arditi et al. 2024.
 """
 
-from circuit_assay import Experiment, Measurement, Null, above, main, metric
+from circuit_assay import Experiment, Measurement, Null, above, main, metric, shown_as
 from circuit_assay.protocols.metrics import intervention_specificity
-from circuit_assay.protocols.support.specificity_on_text import on_unrelated_text
+from circuit_assay.protocols.support.unrelated_text import beginnings
 from circuit_assay.unstable import Score
 
 
+@shown_as("the target's share of target and control effects")
 @metric("specificity_on_text", "R3", passes=above(0.7), null=Null(prompts=24))
 def measure(experiment: Experiment) -> Measurement:
-    text, own = on_unrelated_text(experiment), experiment.scored_by(Score.KL)
-    target, elsewhere = (one.noising(one.sites()) for one in (own, text))
+    text = experiment.with_circuit(experiment.circuit.everywhere()).on_engine(beginnings(experiment.engine))
+    target, elsewhere = (one.noising(one.sites()) for one in (experiment.scored_by(Score.KL), text))
     return Measurement(
         intervention_specificity.specificity(target, elsewhere),
         {"target_effect": target, "control_effect": elsewhere},

@@ -12,16 +12,15 @@ Does not establish: that the model itself uses the direction. See dormant_pathwa
 Source: Turner et al. 2023; Panickssery et al. 2024; Tan et al. 2024 for prompts that move the wrong way.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated
 
-from circuit_assay import Estimate, Experiment, Measurement, Option, Table, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, Option, main, metric, shown_as
 from circuit_assay.protocols.support.steering import Steering, best_random, matched_strengths
 from circuit_assay.unstable import BatchedNull
 
 STRENGTHS = Option("The multiples of the vector to add. [default: ten of both signs, scaled to the site's activations]")
 DAMAGE = Option("The value is read at the strength that does this damage, in nats per token.", within=(1e-4, 10))
-LADDER = (1 / 8, 1 / 4, 1 / 2, 1, 2)  # These are multiples of the activations' typical distance from their mean.
 
 
 def _prepare(experiments: Sequence[Experiment], damage: float = 0.1, **_: object) -> None:
@@ -33,6 +32,7 @@ def _of_random(experiment: Experiment, damage: float = 0.1, **_: object) -> Esti
     return steering.effect(strength)
 
 
+@shown_as(figures="figures.curves:steering")
 @metric(
     "steering",
     "V2",
@@ -47,23 +47,9 @@ def measure(
 ) -> Measurement:
     steering = Steering(experiment)
     (strength,) = matched_strengths([steering], damage)
-    ladder = sorted(set(strengths) or {float(f"{s * step * steering.scale:.2g}") for step in LADDER for s in (-1, 1)})
-    value, names = steering.effect(strength), [f"{step:g}" for step in ladder]
+    value, rule = steering.effect(strength), steering.sides.rule
     measured_as = "share of the gap regained" if experiment.prompts.has_twins else "change in the score"
-    rule = steering.sides.rule
     added = f"added where {rule} and subtracted elsewhere" if rule else "added as given"
-    columns: dict[str, Callable[[], dict[str, Any]]] = {
-        "effect": lambda: dict(zip(names, map(steering.effect, ladder), strict=True)),
-        "wrong_way": lambda: dict(zip(names, map(steering.wrong_way, ladder), strict=True)),
-        "damage": lambda: dict(zip(names, steering.damages(ladder), strict=True)),
-    }
-    if experiment.settings.n_null != 0:
-        columns["random_low"] = lambda: dict(
-            zip(names, steering.of_random(ladder, damage).min(0).tolist(), strict=True)
-        )
-        columns["random_high"] = lambda: dict(
-            zip(names, steering.of_random(ladder, damage).max(0).tolist(), strict=True)
-        )
     return Measurement(
         value,
         {
@@ -77,7 +63,7 @@ def measure(
             f"At {strength:.3g} times the vector, {added}, the {measured_as} is {value:z.2f}, and "
             f"{steering.wrong_way(strength):z.0%} of the prompts move the wrong way."
         ),
-        tables=[Table("strength", **columns)],
+        tables=[steering.curve(strengths, damage)],
         by_construction=not experiment.prompts.has_twins and experiment.prompts.is_best_unpatched,
     )
 

@@ -12,11 +12,27 @@ promotes directly may say little.
 Source: Marks et al. 2025; Geva et al. 2022.
 """
 
-from circuit_assay import Experiment, Measurement, NotApplicable, Table, main, metric
+from circuit_assay import Experiment, Measurement, NotApplicable, Table, main, metric, shown_as
 from circuit_assay.protocols.support.strongest_units import fires_on, promotes, strongest_latents
-from circuit_assay.unstable import LATENT_LEVELS
+from circuit_assay.unstable import LATENT_LEVELS, MetricResult, Section, interval, number
+
+ABOUT_TABLE = (
+    "The share of the gap that is lost when one is corrupted, the tokens of these prompts on which it is most active, "
+    "and those whose logits it raises most by the direct path."
+)
 
 
+def as_section(result: MetricResult) -> list[Section]:
+    unit = str(result.level).removesuffix("s")
+    effects, fired, promoted = (result.quantities[f"{name}_per_{unit}"] for name in ("effect", "fires_on", "promotes"))
+    bounds = result.intervals[f"effect_per_{unit}"]
+    rows = [
+        [name, f"{number(own)} {interval(bounds[name])}", fired[name], promoted[name]] for name, own in effects.items()
+    ]
+    return [Section(f"The strongest {result.level}", ABOUT_TABLE, (unit, "effect", "fires on", "promotes"), rows)]
+
+
+@shown_as("share of the gap lost", rows="share of the gap lost", sections=as_section)
 @metric("strongest_units", "F4", headline="joint_effect", null=None, levels=LATENT_LEVELS)
 def measure(experiment: Experiment) -> Measurement:
     units = strongest_latents(experiment)

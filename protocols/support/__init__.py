@@ -1,1 +1,1 @@
-"""Code that only one script needs, in a module of that script's name. These modules are no public interface."""
+"""Code that is too long for its script, or that a few scripts share. These modules are no public interface."""

@@ -6,12 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from circuit_assay.common.circuits.circuit import Role
-from circuit_assay.common.experiment.experiment import Experiment
-from circuit_assay.common.interventions import Fill
-from circuit_assay.common.methods.parts import MOST_UNITS
-from circuit_assay.common.stats.estimates import Estimate, prepare
-from circuit_assay.common.units.sites import Member, Site, sender_of
+from circuit_assay import Estimate, Experiment, Fill, Site
+from circuit_assay.unstable import MOST_UNITS, Member, Role, prepare, sender_of
 
 MOST = 0.5  # A cause must change the answer on more than this share of the prompts.
 

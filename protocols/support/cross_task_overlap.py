@@ -4,12 +4,9 @@ import math
 
 import numpy as np
 
-from circuit_assay.common.errors import NotApplicable
-from circuit_assay.common.experiment.experiment import Experiment
-from circuit_assay.common.runs import Run
-from circuit_assay.common.stats.arithmetic import Array
-from circuit_assay.common.stats.estimates import Estimate
+from circuit_assay import Estimate, Experiment, NotApplicable
 from circuit_assay.common.stats.similarity import Cloud, compare, debiased_cka, recentred
+from circuit_assay.unstable import Array, Run
 
 _DRAWS = 200  # Each bootstrap draw costs two eigendecompositions per layer.
 _MOST_PAIRED = 2000  # Debiased CKA compares every row with every other.

@@ -4,10 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from circuit_assay.common.errors import NotApplicable
-from circuit_assay.common.experiment.experiment import Experiment
+from circuit_assay import Experiment, NotApplicable, Site
 from circuit_assay.common.units.directions import Direction
-from circuit_assay.common.units.sites import Site
 
 
 def confined(experiment: Experiment, variance: float) -> tuple[list[Site], int]:

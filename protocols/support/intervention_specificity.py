@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from circuit_assay import Experiment
 from circuit_assay.common.errors import InputError, NotApplicable
-from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.experiment.inputs import PromptSpec, read_controls
 from circuit_assay.common.experiment.setup import set_up_beside
 from circuit_assay.common.memo import remembered

@@ -5,12 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from circuit_assay.common.experiment.experiment import Experiment
-from circuit_assay.common.experiment.measurement import Table
+from circuit_assay import Estimate, Experiment, Table
 from circuit_assay.common.methods.parts import by_kind
-from circuit_assay.common.stats.estimates import Estimate, Sample, prepare, stack
 from circuit_assay.common.stats.populations import Items
-from circuit_assay.common.units.sites import Unit
+from circuit_assay.unstable import Sample, Unit, prepare, stack
 
 SUFFICIENT = 0.5
 

@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
 import numpy as np
 
+from circuit_assay import Experiment
 from circuit_assay.common.errors import InputError
-from circuit_assay.common.experiment.experiment import Experiment
-from circuit_assay.common.experiment.measurement import Listing
 from circuit_assay.common.interventions import Intervention
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.prompts.pairs import Example, Score, Tokens
-from circuit_assay.common.prompts.scores import row_of
-from circuit_assay.common.runs import Run
 from circuit_assay.common.settings import Settings
-from circuit_assay.common.stats.arithmetic import Array
 from circuit_assay.common.stats.estimates import Estimate, Mean, Sample
+from circuit_assay.unstable import Array, Listing, MetricResult, Run, Section, row_of
 
 if TYPE_CHECKING:
     from circuit_assay.common.engine.engine import Engine
@@ -123,6 +120,19 @@ def side_by_side(experiment: Experiment, plain: Responses, patched: Responses, *
         patched_responses=by_number(patched.texts),
         **{name: by_number(sample.values.tolist()) for name, sample in judgements.items()},
     )
+
+
+def as_section(result: MetricResult) -> list[Section]:
+    found, headers = result.quantities, ["row", "prompt", "response", "patched response"]
+    rows = [
+        [row, text, found["responses"][row], found["patched_responses"][row]] for row, text in found["prompts"].items()
+    ]
+    if "judgements" in found:
+        headers.append("judge")
+        for cells in rows:
+            cells.append(f"{found['judgements'][cells[0]]:z.3g} to {found['patched_judgements'][cells[0]]:z.3g}")
+    about = "What the model wrote as it is, and with the claim ablated or steered."
+    return [Section("The responses", about, headers, rows, replaces="response", widths=(None, 2, 3, 3, None))]
 
 
 def check_pattern(pattern: str, settings: Settings, metrics: Collection[str]) -> None:

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from circuit_assay import Experiment, NotApplicable, Site
 from circuit_assay.common.circuits.circuit import Circuit
-from circuit_assay.common.errors import NotApplicable
-from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.methods.ranking import default_scores
 from circuit_assay.common.units.directions import Direction
-from circuit_assay.common.units.sites import Site, Unit
+from circuit_assay.unstable import Unit
 
 _SEARCH_PROMPTS = 32
 

@@ -1,32 +1,28 @@
 """Add multiples of a claim's vectors, and measure the damage that they do on unrelated text."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuit_assay.common.errors import NotApplicable
+from circuit_assay import Effect, Estimate, Experiment, NotApplicable, Site, Table
 from circuit_assay.common.evaluation.null import TIE, random_circuits
-from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.levels.directions import DirectionLevel
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.methods.sides import Sides, sides_of, variable_of
-from circuit_assay.common.probes.unrelated_text import unrelated_text
-from circuit_assay.common.prompts.pairs import Example, Score, Text
 from circuit_assay.common.settings import Settings
-from circuit_assay.common.stats.arithmetic import Array
-from circuit_assay.common.stats.effects import Effect
-from circuit_assay.common.stats.estimates import Estimate, prepare
 from circuit_assay.common.units.directions import Direction
-from circuit_assay.common.units.sites import Site
+from circuit_assay.protocols.support.unrelated_text import whole_sentences
+from circuit_assay.unstable import Array, prepare
 
 if TYPE_CHECKING:
     from circuit_assay.common.engine.engine import Engine
     from circuit_assay.common.engine.readings.directions import Labels
 
+_LADDER = (1 / 8, 1 / 4, 1 / 2, 1, 2)  # The curve is drawn at these multiples of `scale`, with both signs.
 _N_RANDOM = 9  # of the null's directions are in the figure
 _STEPS, _FIRST, _STRONGEST = 3, 1 / 4, 2  # The search for a strength begins and must end at these multiples of `scale`.
 
@@ -64,7 +60,7 @@ class Steering:
 
         If twins are pushed with either sign, so are the sentences, by turns.
         """
-        engine, sign = _on_unrelated_text(self._experiment.engine), -1 if self.sides.rule else 1
+        engine, sign = whole_sentences(self._experiment.engine), -1 if self.sides.rule else 1
         text = replace(self._experiment, engine=engine, only_rows=None)
         pushed = text.clean.add(map(Site, self._units), [strength * sign**row for row in text.rows])
         return -pushed.score.mean() / float(np.mean([len(example.answers[0]) for example in text.examples]))
@@ -73,7 +69,24 @@ class Steering:
         prepare(found := list(map(self.damage, strengths)))
         return list(map(float, found))
 
-    def of_random(self, strengths: Sequence[float], damage: float) -> Array:
+    def curve(self, strengths: Sequence[float], damage: float) -> Table:
+        ladder = sorted(set(strengths) or {float(f"{s * step * self.scale:.2g}") for step in _LADDER for s in (-1, 1)})
+
+        def column(values: Callable[[], Iterable[object]]) -> Callable[[], dict[str, object]]:
+            return lambda: {f"{step:g}": value for step, value in zip(ladder, values(), strict=True)}
+
+        columns = {
+            "effect": column(lambda: map(self.effect, ladder)),
+            "wrong_way": column(lambda: map(self.wrong_way, ladder)),
+            "damage": column(lambda: self.damages(ladder)),
+        }
+        if self._experiment.settings.n_null != 0:
+            of_random = cache(lambda: self._of_random(ladder, damage))
+            columns["random_low"] = column(lambda: of_random().min(0))
+            columns["random_high"] = column(lambda: of_random().max(0))
+        return Table("strength", **columns)
+
+    def _of_random(self, strengths: Sequence[float], damage: float) -> Array:
         """Return the curves of random directions, each scaled so that its damage is the claim's at that one point."""
         rivals = best_random(
             list(map(self._experiment.with_circuit, random_circuits(self._experiment, _N_RANDOM))), damage
@@ -141,10 +154,3 @@ def _drawn_evenly(experiment: Experiment) -> Experiment:
     # The order of the largest numbers gives the seed, since their last digits differ between processors.
     largest = [np.argsort(-abs(unit.subspace.rows[0]))[:8].tolist() for unit in level.redrawn(circuit)]
     return experiment.with_circuit(circuit.with_stand_ins(level.drawn_evenly(circuit, random.Random(str(largest)))))
-
-
-@remembered
-def _on_unrelated_text(engine: "Engine") -> "Engine":
-    texts = unrelated_text(engine.model, engine.prompts.encoder)
-    examples = [Example(Text(text[:1]), Text(text[:1]), (text[1:],), ()) for text in texts]
-    return engine.on(engine.prompts.others("unrelated text", examples, Score.KL_ANSWER))

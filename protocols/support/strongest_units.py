@@ -4,8 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from circuit_assay.common.errors import NotApplicable
-from circuit_assay.common.experiment.experiment import Experiment
+from circuit_assay import Experiment, NotApplicable
 from circuit_assay.common.methods.parts import strongest
 from circuit_assay.common.units.latents import ERROR, Latent
 

@@ -106,18 +106,18 @@ def test_a_script_takes_the_usual_flags_and_an_edit_beside_it_is_noticed(cli, on
         return status, result["outcome"], result["title"], result["value"], result["null"]["n"], cached
 
     # Any random circuit that breaks the chain costs as much, so meeting the threshold is no pass.
-    assert [run(), run()] == [(1, "report", "Cost of zeroing", near(1), 19, cached) for cached in (0, 1)]
+    assert run() == (1, "report", "Cost of zeroing", near(1), 19, 0)
     saved("mine/beside.py", "SCALE = 0.25")
     assert run() == (1, "fail", "Cost of zeroing", near(0.25), 19, 0)
 
 
 @pytest.fixture
 def scaled(on_chain, script):
-    """The script's value, which is its helper's SCALE, and whether it came from the cache."""
+    """The script's value, which is its helper's SCALE."""
 
     def run(file=script):
         report = ca.run(file, model=on_chain[1], prompts=on_chain[-1], heads="L1H0", n_null=0)
-        return report["results"][0]["value"], report["provenance"]["cached_results"]
+        return report["results"][0]["value"]
 
     return run
 
@@ -138,52 +138,32 @@ def test_a_helper_that_is_edited_between_two_runs_is_imported_anew(scaled, scrip
     for name, text in files.items():
         (last := script.parent / name).parent.mkdir(parents=True, exist_ok=True)
         last.write_text(text)
-    assert [scaled(), scaled()] == [(near(1), 0), (near(1), 1)]
+    assert scaled() == near(1)
     written = last.stat().st_mtime_ns
     last.write_text("SCALE = 2")
     os.utime(last, ns=(written, written))  # as within one second, where Python would trust its bytecode
-    assert [scaled(), scaled()] == [(near(2), 0), (near(2), 1)]
+    assert scaled() == near(2)
 
 
 def test_two_scripts_have_each_their_own_helper_of_one_name(scaled, script):
     other = shutil.copytree(script.parent, script.parent.with_name("other"))
     (other / "beside.py").write_text("SCALE = 3")
-    assert [scaled(), scaled(other / script.name)] == [(near(1), 0), (near(3), 0)]
+    assert [scaled(), scaled(other / script.name)] == near([1, 3])
 
 
 def test_a_helper_that_the_user_imported_is_left_alone_and_nothing_is_cached(scaled, script, monkeypatch, cache_folder):
     monkeypatch.syspath_prepend(script.parent.resolve())
     beside = importlib.import_module("beside")
     beside.SCALE = 5
-    assert scaled() == (near(5), 0)
+    assert scaled() == near(5)
     (script.parent / "beside.py").write_text("SCALE = 0.25")
     importlib.reload(beside)
-    assert (scaled(), list(cache_folder.iterdir())) == ((near(0.25), 0), [])
+    assert (scaled(), list(cache_folder.iterdir())) == (near(0.25), [])
 
 
-def test_the_users_own_module_of_a_helpers_name_is_not_cached_as_that_helper(scaled, saved, monkeypatch, cache_folder):
-    monkeypatch.syspath_prepend(saved("beside.py", "SCALE = 5").parent)
-    importlib.import_module("beside")
-    assert (scaled(), list(cache_folder.iterdir())) == ((near(5), 0), [])
-
-
-def test_a_helper_that_is_imported_late_never_has_its_old_value_cached(scaled, script, monkeypatch):
-    monkeypatch.syspath_prepend(script.parent.resolve())
-    late = SCRIPT.replace("from beside import SCALE", "").replace(
-        "    return", "    from beside import SCALE\n    return"
-    )
-    script.write_text(late)
-    assert scaled() == (near(1), 0)
-    (script.parent / "beside.py").write_text("SCALE = 0.25")
-    scaled()
-    del sys.modules["beside"]  # as in a new process
-    assert scaled() == (near(0.25), 0)
-
-
-def test_a_helper_that_is_edited_during_a_run_is_not_cached(scaled, script, cache_folder):
-    edit = "    open('mine/beside.py', 'w').write('SCALE = 0.25')\n    return"
-    script.write_text(SCRIPT.replace("    return", edit))
-    assert (scaled(), list(cache_folder.iterdir())) == ((near(1), 0), [])
+def test_a_protocol_of_ones_own_is_not_cached_although_its_metrics_are_built_in(scaled, saved, cache_folder):
+    text = "from circuit_assay import *\nPROTOCOL = Protocol('mine', None, [(load_metric('cate'), above(0))])"
+    assert (scaled(saved("mine/table.py", text)), list(cache_folder.iterdir())) == (near(1), [])
 
 
 @pytest.mark.usefixtures("jobs_in_process")
@@ -193,6 +173,8 @@ def test_a_script_runs_alone_and_in_a_sweep(cli, on_chain, script, tmp_path):
     assert cli("sweep", "--models", on_chain[1], "--metrics", script, *flags, "--out-dir", "out")[0] == 0
     reports = [json.loads(text) for text in (alone.stdout, *(f.read_text() for f in tmp_path.glob("out/*.json")))]
     assert [(r["results"][0]["value"], r["config"]["script_file"]) for r in reports] == [(near(1), str(script))] * 2
+    (script.parent / "beside.py").write_text("SCALE = 2")
+    assert "0 of 1 jobs" in cli("sweep", "--models", on_chain[1], "--metrics", script, *flags, "--out-dir", "out")[2]
 
 
 def test_rerun_runs_a_results_script_only_when_asked(cli, on_chain, script, saved):

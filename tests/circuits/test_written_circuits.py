@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from circuit_assay.common.circuits.files import OTHER_READERS
 from circuit_assay.common.cli.circuits import EXPORT_FLAGS
-from circuit_assay.common.evaluation.keywords import DISCOVER_FLAGS, flags_of
+from circuit_assay.common.evaluation.keywords import DISCOVER_FLAGS
 from circuit_assay.common.evaluation.scripts import all_scripts, find_script
 from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.settings import Settings
@@ -33,7 +33,7 @@ NEEDS_NO_CIRCUIT = next(script for script in all_scripts().values() if getattr(s
 # --n-null sets the control, --faithfulness the search, and --any-model only permits. None is a part of the claim.
 # --pins needs an attribution graph, whose export test_attribution_graphs.py reads back.
 OTHER_FLAGS = {"n_null", "faithfulness", "any_model", "pins"}
-FLAGS = set(flags_of(find_script("faithfulness"))) - set(flags_of(NEEDS_NO_CIRCUIT)) - OTHER_FLAGS
+FLAGS = set(find_script("faithfulness").flags) - set(NEEDS_NO_CIRCUIT.flags) - OTHER_FLAGS
 
 
 def claim_at(level):

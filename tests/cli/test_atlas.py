@@ -36,12 +36,12 @@ def test_the_command_audits_each_circuit_and_keeps_its_result(cli, on_chain, tmp
 
     from circuit_assay.common.cli import atlas
 
-    def audit(settings, *others, real=atlas.audit):
+    def audit(script, settings, reporter, real=atlas.run):
         heads = {"ioi": "L0H0,L1H0,L2H0", "months": "L1H5"}[settings.circuit]
         own = {"model": str(on_chain[1]), "prompts": str(on_chain[-1]), "circuit": None, "heads": heads}
-        return real(replace(settings, **own), *others)
+        return real(script, replace(settings, **own), reporter)
 
-    monkeypatch.setattr(atlas, "audit", audit)
+    monkeypatch.setattr(atlas, "run", audit)
     flags = "--quick", "--n-null", 1, "--dtype", "float64", "--out-dir", tmp_path / "all"
     status, out, _ = cli("atlas", "IOI", "months", "ioi", *flags)
     results = [json.loads(file.read_text())["results"] for file in sorted((tmp_path / "all").iterdir())]

@@ -8,7 +8,6 @@ import pytest
 
 import circuit_assay
 from circuit_assay import Option, Protocol, above, load_metric, metric
-from circuit_assay.common.evaluation.keywords import flags_of
 from testbed import planted
 from tests.helpers import near
 
@@ -76,16 +75,27 @@ def test_a_wrong_value_is_refused(scaled, flags, message):
     assert message in scaled(*flags)
 
 
-def test_the_cache_follows_the_values_and_the_content_of_named_files(scaled, saved):
+def test_the_cache_follows_the_values_and_the_content_of_named_files(cli, on_chain, saved):
     def run(*flags):
-        report = scaled(*flags)
+        command = "run", "compare", *on_chain, "--heads", "L0H0,L1H0,L2H0", "--json", *flags
+        report = json.loads(cli(*command)[1])
         return value_of(report), report["provenance"]["cached_results"]
 
-    assert [run(), run("--factor", "2"), run("--factor", "5")] == [(near(2), 0), (near(2), 1), (near(5), 0)]
-    table = saved("table.txt", "10")
-    assert [run("--table", table), run("--table", table)] == [(near(12), 0), (near(12), 1)]
-    table.write_text("20")
-    assert run("--table", table) == (near(22), 0)
+    other = saved("other.yaml", "heads: [L0H0]")
+    assert [run("--against", other), run("--against", other)] == [(near(1), 0), (near(1), 1)]
+    assert run("--against", "L1H0") == (near(1), 0)
+    other.write_text("heads: [L0H0, L1H0, L2H0]")
+    assert run("--against", other) == (near(0), 0)
+
+
+def test_an_option_at_its_default_asks_the_same_question(cli, on_chain):
+    command = "run", "mediation_v2", *on_chain, "--heads", "L0H0", "--n-null", 0, "--json"
+    reports = [json.loads(cli(*command, *flags)[1]) for flags in ((), ("--ablation", "twin"))]
+    assert [report["provenance"]["cached_results"] for report in reports] == [0, 1]
+
+
+def test_a_script_reads_the_file_that_an_option_names(scaled, saved):
+    assert value_of(scaled("--table", saved("table.txt", "10"))) == near(12)
 
 
 def test_an_output_is_always_written_and_replaces_no_input(scaled, tmp_path, on_chain):
@@ -172,7 +182,7 @@ def test_parameters_that_cannot_be_flags_keep_their_defaults(start):
     def own(experiment, seed=7, weights={"a": 3}, _hidden=1, helper=max, path: Path = Path("x")):  # noqa: B006
         return experiment.noising(experiment.sites()) * helper(seed, weights["a"], _hidden)
 
-    assert flags_of(metric(own)).keys() - flags_of(load_metric("cate")).keys() == {"path"}
+    assert metric(own).flags.keys() - load_metric("cate").flags.keys() == {"path"}
     assert start(planted.chain, seed=1, n_null=0).measure(own).value == near(7)
 
 

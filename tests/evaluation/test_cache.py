@@ -56,37 +56,23 @@ def test_edited_prompts_circuit_or_weights_are_noticed(ask, on_chain, plant_fold
     assert ask(*flags)[0] == 0
 
 
-NEW_SCRIPT = """'''A new metric'''
-from circuit_assay import Measurement, main, metric
-
-@metric("doubled", "C99", null=None)
-def measure(experiment):
-    return Measurement(experiment.noising(experiment.sites()) * 2)
-
-main(measure)
-"""
-
-
-def test_edited_code_is_noticed_in_the_core_and_in_a_new_script(on_chain, checkout):
+def test_edited_code_is_noticed(on_chain, checkout):
     def run():
-        report = json.loads(processes.finished(checkout / "99_new.py", *on_chain, "--heads", "1.0", "--json").stdout)
-        return report["provenance"]["cached_results"], report["results"][0]["value"]
+        done = processes.finished(checkout / "24_pse.py", *on_chain, "--heads", "1.0", "--json")
+        return json.loads(done.stdout)["provenance"]["cached_results"]
 
-    (checkout / "99_new.py").write_text(NEW_SCRIPT)
-    assert [run(), run()] == [(0, near(2)), (1, near(2))]
-    (checkout / "99_new.py").write_text(NEW_SCRIPT.replace("* 2", "* 3"))
-    assert run() == (0, near(3))
+    assert [run(), run()] == [0, 1]
     with (checkout / "common" / "stats" / "estimates.py").open("a") as core:
         core.write("# edited\n")
-    assert run() == (0, near(3))
+    assert run() == 0
 
 
 EDITING = """import sys, pathlib, circuit_assay as ca
-from circuit_assay.common.evaluation import fingerprints
+from circuit_assay.common.evaluation.running import fingerprints
 with pathlib.Path(sys.path[0], "common/stats/estimates.py").open("a") as core:
     core.write("# edited after its import")
 print(ca.run("mediation_v2", model=sys.argv[1], prompts=sys.argv[2], heads="1.0", n_null=0)["provenance"]["code"])
-print(fingerprints._of_source())
+print(fingerprints.of_source())
 """
 
 

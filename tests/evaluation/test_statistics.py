@@ -24,7 +24,7 @@ from circuit_assay.common.stats.populations import Items, bootstrap_weights
 from circuit_assay.common.stats.ranks import spearman
 from circuit_assay.common.stats.similarity import Cloud, compare, debiased_cka
 from circuit_assay.common.units.graph import Graph
-from circuit_assay.protocols.support.independence import independence_p
+from circuit_assay.protocols.metrics.independence import independence_p
 
 
 @cache

@@ -76,8 +76,9 @@ def test_the_verdicts_of_the_protocols_are_the_full_runs(plant, start, seed):
     def verdicts(is_brief):
         settings = Settings(seed=seed, n_prompts=16, verdicts_only=is_brief)
         inputs = Inputs((PromptSpec.of(relay.Relay()),), claim, InMemory(model))
-        report = run_with(Evaluator(settings, inputs, Reporter()), "protocols", protocols)
-        return [(one.verdict, one.p_value if one.verdict == "pass" else None) for one in report.protocols]
+        evaluator = Evaluator(settings, inputs, Reporter())
+        found = (run_with(evaluator, protocol).protocols[0] for protocol in protocols)
+        return [(one.verdict, one.p_value if one.verdict == "pass" else None) for one in found]
 
     assert (full := verdicts(False)) == verdicts(True)
     assert seed or [verdict for verdict, _ in full].count("pass") >= 4

@@ -21,7 +21,7 @@ from circuit_assay.common.experiment.setup import set_up
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.prompts.pairs import Score
 from circuit_assay.common.reporter import Reporter
-from circuit_assay.common.settings import SHARED_FLAGS, Settings
+from circuit_assay.common.settings import SHARED_FLAGS, Settings, Topic
 from testbed.tiny_tokenizers import KINDS, tokenizer_of
 from tests.helpers import as_given, near
 
@@ -215,7 +215,7 @@ def test_the_score_that_is_asked_for_does_not_change_the_tokens(models, tmp_path
 
 def test_every_flag_that_reaches_the_prompts_is_exercised(models):
     """A new flag belongs in PLAIN or CHAT and in `whole_text`, or else in BESIDE_THE_TEXT."""
-    model, read = models("byte level")[0], set(keywords._ABOUT_PROMPTS)
+    model, read = models("byte level")[0], set(keywords.shared(Topic.PROMPTS))
     model.tokenizer.chat_template = TEMPLATES[0]
 
     class Watched:

@@ -12,7 +12,7 @@ from scipy import stats
 
 from circuit_assay import Estimate, Protocol, Site
 from circuit_assay.common.evaluation.scripts import all_scripts
-from circuit_assay.protocols.support.shapley_interactions import shapley_index, subsets
+from circuit_assay.protocols.metrics.shapley_interactions import shapley_index, subsets
 from testbed import planted
 from testbed.planted import CUE, both_ways, chain_claim, claim
 from tests.helpers import experiment, near, own_scores, scores, verdict_of

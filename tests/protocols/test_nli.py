@@ -13,8 +13,8 @@ from circuit_assay.common.evaluation.running.runner import run
 from circuit_assay.common.evaluation.scripts import find_script
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
-from circuit_assay.protocols.support.nli_effects.effects import draw_variants, effects
-from circuit_assay.protocols.support.nli_effects.items import (
+from circuit_assay.protocols.studies.nli_effects.effects import draw_variants, effects
+from circuit_assay.protocols.studies.nli_effects.items import (
     Context,
     WordPair,
     built_in_contexts,

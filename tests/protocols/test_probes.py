@@ -12,11 +12,11 @@ from circuit_assay import Fill, Site
 from circuit_assay.common.circuits.schema import to_document
 from circuit_assay.common.errors import InputError
 from circuit_assay.common.experiment.inputs import PromptSpec
-from circuit_assay.common.methods.probes import Probe, _stimuli
 from circuit_assay.common.models.loading import load_model
-from circuit_assay.common.probes.files import read_stimuli
-from circuit_assay.common.probes.items import PROBES, by_context, by_continuation
-from circuit_assay.common.probes.stimuli import built_in
+from circuit_assay.protocols.support.probes.files import read_stimuli
+from circuit_assay.protocols.support.probes.items import PROBES, by_context, by_continuation
+from circuit_assay.protocols.support.probes.scoring import Probe, _stimuli
+from circuit_assay.protocols.support.probes.stimuli import built_in
 from testbed import planted, relay
 from tests.helpers import MIXED, experiment, near, own_log_probs, result_of
 

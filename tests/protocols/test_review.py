@@ -14,11 +14,11 @@ from transformers import AutoModelForCausalLM
 
 import circuit_assay
 from circuit_assay import Review
-from circuit_assay.common.evaluation.answers import review_of
 from circuit_assay.common.evaluation.results import Report
-from circuit_assay.common.probes.unrelated_text import unrelated_text
 from circuit_assay.common.report.groups import groups_of, read_report
 from circuit_assay.common.report.page import to_html
+from circuit_assay.protocols.support.review.answers import review_of
+from circuit_assay.protocols.support.unrelated_text import unrelated_text
 from testbed import ROOT, planted
 from tests.helpers import near
 from tests.plain_hooks import Vector
@@ -160,7 +160,7 @@ def test_specificity_on_text_equals_plain_hooks(tiny_folder):
     ]
     flags = {"heads": "MLP0", "score": "kl", "dtype": "float64", "n_null": 0}
     subject = circuit_assay.experiment(model=tiny_folder("llama"), prompts=rows, **flags)
-    mlp, texts = Vector(model.model.layers[0].mlp, False), unrelated_text(subject.model, subject.prompts.encoder)
+    mlp, texts = Vector(model.model.layers[0].mlp, False), unrelated_text(subject.engine)
 
     def divergences(prompt, twin):
         kept = []

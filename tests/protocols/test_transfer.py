@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import circuit_assay
 from circuit_assay.common.models import loading
-from circuit_assay.protocols.support.transfer.lineup import training_steps
+from circuit_assay.protocols.studies.transfer.lineup import training_steps
 from testbed import planted, toys
 from testbed.dictionaries import saelens
 from testbed.planted import CUE, FILLERS, Planted, chain, shares

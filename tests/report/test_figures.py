@@ -17,11 +17,11 @@ import circuit_assay
 from circuit_assay.common.circuits.files import published, published_names
 from circuit_assay.common.circuits.schema import from_document
 from circuit_assay.common.evaluation.results import Report
-from circuit_assay.common.evaluation.scripts import all_scripts
-from circuit_assay.common.report import labels
+from circuit_assay.common.evaluation.scripts import all_scripts, in_protocols
 from circuit_assay.common.report.figures.canvas import marked, styled
-from circuit_assay.common.report.figures.choice import evidence, figures_of, strip
+from circuit_assay.common.report.figures.choice import figures_of
 from circuit_assay.common.report.figures.diagram import circuit_diagram
+from circuit_assay.common.report.figures.strips import evidence, strip
 from circuit_assay.common.report.figures.wiring import graph_around, layer_counts, wiring_diagram
 from circuit_assay.common.report.groups import groups_of, read_report
 from circuit_assay.common.report.single import drawing_of
@@ -227,6 +227,13 @@ def test_the_diagnosis_shows_the_planted_shares_before_and_after(report_of):
     assert "L1H1, for main head" in [text.get_text() for text in texts_of(drawn(drawing_of(report_of("backup"))))]
 
 
-def test_labels_belong_to_metrics_that_exist():
-    names = {script.name for script in all_scripts().values()}
-    assert {*labels.VALUES, *(metric for metric, _ in labels.COLUMNS)} <= names
+def test_every_declared_figure_exists():
+    named = {metric.shown.figures for script in all_scripts().values() for metric, _ in script.table} - {None}
+    assert len(named) > 10 and all(callable(in_protocols(name)) for name in named)
+
+
+def test_a_metric_of_ones_own_has_its_label_in_its_stored_result(start):
+    own = circuit_assay.metric("own")(lambda one: one.noising(one.sites()))
+    own = circuit_assay.shown_as("share that my heads carry")(own)
+    report = Report.model_validate(start(planted.chain, n_null=0).measure(own).to_dict())
+    assert "share that my heads carry" in [text.get_text() for text in texts_of(drawn(drawing_of(report)))]

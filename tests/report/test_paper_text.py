@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 import circuit_assay
 from circuit_assay.common.api.review import Review
 from circuit_assay.common.evaluation.results import Report
-from circuit_assay.common.report.paper.documents import to_latex
+from circuit_assay.common.report.paper import to_latex
 from testbed import planted
 
 BREAKS = "a\n\n# b\r\n| c |\t\u202ed\u2028e\u2066\x1b"

@@ -14,11 +14,8 @@ from typer.testing import CliRunner
 import circuit_assay
 from circuit_assay.common.circuits.files import find_circuit
 from circuit_assay.common.cli.app import app
-from circuit_assay.common.evaluation.keywords import changed_flags
-from circuit_assay.common.evaluation.running.audit import audit
+from circuit_assay.common.evaluation.running.config import changed_flags
 from circuit_assay.common.report.groups import read_report
-from circuit_assay.common.reporter import Reporter
-from circuit_assay.common.settings import Settings
 from testbed import ROOT, planted
 from tests.helpers import near
 
@@ -44,8 +41,8 @@ def saved_audit(plant_folder, tmp_path_factory):
     circuit["pathways"].append({"sender": MARKUP.replace(" ", ""), "receiver": "b"})
     (folder / "c.json").write_text(json.dumps(circuit | {"name": FORMULA, "source": MARKUP}))
     files = {"prompts": str(folder / "my prompts; $x.json"), "circuit": str(folder / "c.json")}
-    settings = Settings(plant_folder(planted.chain), dtype="float64", no_cache=True, **files)
-    (folder / "audit.json").write_text(audit(settings, True, Reporter()).model_dump_json())
+    flags = {"model": plant_folder(planted.chain), "dtype": "float64", "no_cache": True, "quick": True}
+    (folder / "audit.json").write_text(json.dumps(circuit_assay.run("audit", **flags, **files)))
     return folder / "audit.json"
 
 

@@ -3,7 +3,7 @@
 import json
 
 from circuit_assay.common.report.groups import groups_of, read_report
-from circuit_assay.common.report.summary import summary
+from circuit_assay.protocols.support.audit import summary
 from testbed import ROOT, planted
 
 

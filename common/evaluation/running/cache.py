@@ -18,9 +18,9 @@ class Entry(BaseModel):
     result: MetricResult
     provenance: Provenance
     bos_token: str | None
-    circuit: dict[str, Any] | None
-    scores: dict[str, float]  # all those of the circuit's file, if the metric read them
-    notices: list[str]
+    circuit: dict[str, Any] | None = None
+    scores: dict[str, float] = {}  # all those of the circuit's file, if the metric read them
+    notices: list[str] = []
 
 
 class Values(BaseModel):
@@ -31,10 +31,10 @@ class Values(BaseModel):
     values: list[float | None]
 
 
-_Stored = TypeVar("_Stored", bound=BaseModel)
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
-def load(key: str, kind: type[_Stored]) -> _Stored | None:
+def load(key: str, kind: type[Stored]) -> Stored | None:
     """None if there is no entry, or it is damaged."""
     try:
         checksum, _, text = (cache_folder() / f"{key}.entry").read_text(encoding="utf-8").partition("\n")

@@ -1,9 +1,12 @@
 """Digests of everything that a result depends on. None of them needs torch."""
 
 import hashlib
+import os
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 from ...circuits.dictionaries import files_of
@@ -14,15 +17,15 @@ from ...levels.features import dictionary_sources
 from ...models.hub import base_of, commit_of, official_name, snapshot_of
 from ...settings import SHARED_FLAGS, Settings
 from ..metric import Metric
-from ..script_sources import script_files, stamps_of, why_not_as_on_disk
 from ..scripts import own_files
-from .provenance import packages
+
+LIBRARIES = ("torch", "transformer-lens", "transformers", "numpy")
+version_of = cache(version)
 
 # These flags name or describe files, which count by what is read from them.
 _ABOUT_FILES = ("tasks", "prompts", "circuit", "pins", "heads", "vector")
 _HOW_FILES_ARE_READ = ("columns", "encoding", "top_edges")
 _CHANGE_NO_NUMBER = ("batch_size", "no_cache")
-_OWN_AT_IMPORT = stamps_of(own_files())
 
 
 def digest(*parts: object) -> str:
@@ -79,31 +82,35 @@ def of_code() -> str:
 
     After an edit, a process may be running a mixture of old and new modules, which is like no other code.
     """
-    return digest(uuid.uuid4()) if _is_edited() else _of_source()
+    return digest(uuid.uuid4()) if is_edited() else of_source()
 
 
 @cache
-def _of_source() -> str:
-    return digest(packages(), [file.read_bytes() for file in sorted(own_files())])
+def of_source() -> str:
+    return digest(list(map(version_of, LIBRARIES)), [file.read_bytes() for file in sorted(own_files())])
 
 
-def of_script(metric: Metric) -> str | None:
-    """Digest a user's script: its code, that of the metric's function, and the modules and packages beside them."""
-    if metric.file is None:
-        return None
-    return digest(Path(metric.file).name, list(sha256_of(sorted(map(str, script_files(metric)))).values()))
+def of_script(file: str) -> str:
+    """Digest a user's script, and the modules and packages beside it."""
+    folder = Path(file).resolve().parent
+    packaged = (module for marker in folder.glob("*/__init__.py") for module in marker.parent.rglob("*.py"))
+    return digest(Path(file).name, list(sha256_of(sorted(map(str, [*folder.glob("*.py"), *packaged]))).values()))
 
 
-def why_untrue(metric: Metric) -> str | None:
-    """Why the digests of the files may not be those of the code that runs, if there is a reason."""
-    if _is_edited():
-        return "circuit-assay's own source has changed since this process imported it. Start Python again."
-    return why_not_as_on_disk(metric)
+def is_edited() -> bool:
+    """Say whether our own source has changed since this process imported it."""
+    return _stamps() != _STAMPS_AT_IMPORT
 
 
-def _is_edited() -> bool:
-    return stamps_of(own_files()) != _OWN_AT_IMPORT
+def _stamps() -> list[tuple[int, int, int]] | None:
+    """Any write to a file changes its stamp."""
+    with suppress(OSError):
+        return [(own.st_size, own.st_mtime_ns, own.st_ctime_ns) for own in map(os.stat, own_files())]
+    return None
 
 
 def _content(spec: PromptSpec) -> object:
     return spec.name, spec.task and (spec.task.name, spec.task.document), spec.pairs
+
+
+_STAMPS_AT_IMPORT = _stamps()

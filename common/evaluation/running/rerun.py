@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,19 +10,18 @@ from pydantic import BaseModel, ConfigDict
 
 from ...circuits.circuit import NO_CIRCUIT
 from ...circuits.schema import from_document, to_document
-from ...errors import InputError, ModelNotLoaded
+from ...errors import InputError
 from ...experiment.inputs import InMemory, read_circuit
 from ...files.documents import validate
 from ...files.text import sha256_of
 from ...reporter import Reporter
 from ...settings import Settings
 from ...tasks.files import FileTask, read_task
-from ..keywords import settings_of
 from ..metric import Script
 from ..results import Report
-from ..scripts import all_scripts, find_script
-from ..suites import SUITES
-from .audit import audit, review
+from ..scripts import built_in, find_script
+from .config import settings_of
+from .evaluator import at_commit
 from .runner import run
 
 
@@ -31,7 +31,6 @@ class StoredConfig(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     script: str = ""
-    quick: bool = False
     script_file: str | None = None
     in_memory: list[str] = []
     circuits: dict[str, dict[str, Any]] = {}
@@ -59,9 +58,7 @@ class StoredConfig(BaseModel):
         return self.files_sha256 | ({self.prompts: self.prompts_sha256} if self.prompts and self.prompts_sha256 else {})
 
 
-def rerun(
-    stored: Report, overrides: dict[str, Any], script: Script | None, reporter: Reporter
-) -> tuple[Report, list[str]]:
+def rerun(stored: Report, overrides: dict[str, Any], script: Script, reporter: Reporter) -> tuple[Report, list[str]]:
     """The new report, computed afresh, and a sentence for each input file that is no longer as it was."""
     config = StoredConfig.of(stored)
     if "score" in config.in_memory:
@@ -71,33 +68,18 @@ def rerun(
     if "model" in config.in_memory and "model" not in overrides:
         raise InputError("The result's model was given in memory. Save it with save_pretrained, and give --model.")
     settings, in_memory, changes = _with_stored_inputs(settings_to_repeat(stored, overrides, script), config)
-
-    def repeat(settings: Settings) -> tuple[Report, list[str]]:
-        if script is None and config.script == "review":
-            return review(settings, reporter, in_memory), changes
-        if script is None:
-            return audit(settings, config.quick, reporter, in_memory), changes
-        return run(script, settings, reporter, in_memory), changes
-
-    if (commit := stored.provenance.model_revision) and not overrides.keys() & {"model", "revision"}:
-        try:
-            return repeat(replace(settings, revision=commit))
-        except ModelNotLoaded:
-            reporter.notice(f"The commit {commit} of {settings.model} cannot be loaded. Trying the current one.")
-    return repeat(settings)
+    commit = None if overrides.keys() & {"model", "revision"} else stored.provenance.model_revision
+    return at_commit(commit, partial(run, script, in_memory=in_memory), settings, reporter), changes
 
 
-def settings_to_repeat(stored: Report, overrides: dict[str, Any], script: Script | None) -> Settings:
-    scripts = [script] if script else SUITES[stored.config["script"]]()
+def settings_to_repeat(stored: Report, overrides: dict[str, Any], script: Script) -> Settings:
     tested_at = next((result.level for result in stored.results if result.level), Settings.level)
-    settings = settings_of({"level": tested_at} | stored.config, scripts)
-    # A result may come from anyone, so it does not get to say where files are written.
-    settings = replace(settings, no_cache=True, options=tuple(o for o in settings.options if not o.is_output))
+    settings = settings_of({"level": tested_at} | stored.config | {"no_cache": True}, script)
     return replace(replace(settings, revision=None) if "model" in overrides else settings, **overrides)
 
 
-def script_to_repeat(stored: Report, file: str | None) -> Script | None:
-    """None stands for the audit or the review. Code that a result names is run only if the user names it too."""
+def script_to_repeat(stored: Report, file: str | None) -> Script:
+    """Code that a result names is run only if the user names it too."""
     config = StoredConfig.of(stored)
     if file:
         return find_script(file)
@@ -106,10 +88,9 @@ def script_to_repeat(stored: Report, file: str | None) -> Script | None:
         raise InputError(
             f"The result is of a metric of its author's own ({own}). To run that code, give --script FILE."
         )
-    built_in = {script.name: script for script in all_scripts().values()}
-    if config.script not in SUITES and config.script not in built_in:
-        raise InputError(f"The result is of '{config.script}', which is not built in. Give its file as --script.")
-    return built_in.get(config.script)
+    for script in (script for script in built_in().values() if script.name == config.script):
+        return script
+    raise InputError(f"The result is of '{config.script}', which is not built in. Give its file as --script.")
 
 
 def _with_stored_inputs(settings: Settings, config: StoredConfig) -> tuple[Settings, InMemory, list[str]]:

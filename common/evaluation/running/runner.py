@@ -1,4 +1,4 @@
-"""Runs metrics and protocols, from settings to a report."""
+"""Runs a script, from settings to a report."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,38 +10,64 @@ from ...errors import InputError, NoAnswers, NoTwins
 from ...experiment.experiment import Experiment
 from ...experiment.found_on import apart_from
 from ...experiment.inputs import NOTHING_IN_MEMORY, InMemory, Inputs, PromptSpec, read_inputs
-from ...experiment.options import arguments_for
 from ...levels import level_for
 from ...methods.discovery import USUAL, Discovery, Search, discover, for_discovery, tested
 from ...reporter import Reporter
-from ...settings import Settings
+from ...settings import GivenOption, Settings
 from ...tasks import DEFAULT_TASKS
-from ..costs import cost_of
-from ..keywords import check_values, config_of, options_of
-from ..metric import Assay, Metric, Protocol, Script, Study
+from ..metric import Assay, Metric, Protocol, Script, Study, Suite
 from ..results import Report, Seconds
-from ..suites import SUITES, is_wanted
 from .evaluator import Evaluator
-from .reports import Measured, report_of, results_of
+from .reports import Measured, report_of
 
 _DEFAULT_PAIR = ("ioi", "greater_than")
 _METRIC_STEPS = 0.2  # a single metric's share of the progress bar, where a protocol has 1
 
-Work = list[tuple[Assay, tuple[PromptSpec, ...]]]
+Work = list[tuple[Assay | Study, Sequence[PromptSpec]]]
 
 
 def run(script: Script, settings: Settings, reporter: Reporter, in_memory: InMemory = NOTHING_IN_MEMORY) -> Report:
-    if isinstance(script, Study) and script.tests_claim:
-        return script.run(settings, reporter, in_memory, **arguments_for(script.keywords, settings))
+    if isinstance(script, Metric):
+        if script.compares_tasks and not (settings.tasks or settings.prompts or in_memory.prompts):
+            settings = replace(settings, tasks=_DEFAULT_PAIR)
+        if script.reads_prompts_only:
+            settings = _for_bare_prompts(settings, in_memory)
+    elif isinstance(script, Suite) and script.quick and GivenOption("quick", True) in settings.options:
+        n_prompts, most = script.quick
+        n_null = most if settings.n_null is None else min(settings.n_null, most)
+        settings = replace(settings, n_prompts=settings.n_prompts or n_prompts, n_null=n_null)
+    with Evaluator(settings, read_inputs(settings, in_memory), reporter) as evaluator:
+        return run_with(evaluator, script)
+
+
+def run_with(evaluator: Evaluator, script: Script) -> Report:
+    """This is the one loop of commands, sweeps, notebooks and studies. They differ in their evaluators alone."""
+    started, loaded_before, cached_before = perf_counter(), evaluator.load_seconds, evaluator.n_cached
+    work, measured = _work_of(script, evaluator.inputs), list[Measured]()
+    if isinstance(script, Suite) and any(isinstance(part, Protocol) for part in script.scripts):
+        work = _with_verdicts_first(evaluator, work)
+    for part, specs in work:
+        earlier = [entry.result for one in measured for entry in one.entries if entry.result.task == specs[0].name]
+        if not isinstance(script, Suite) or script.is_wanted(part.name, earlier, bool(specs[0].graph)):
+            measured.append(evaluator.measured(part, specs, evaluator.settings.verdicts_only))
+        evaluator.reporter.advance(_steps(part))
+    report = report_of(script, measured, evaluator.settings, evaluator.inputs)
     if isinstance(script, Study):
-        report = script.run(settings, reporter, **arguments_for(script.keywords, settings))
-        report.config |= {"script": script.name, **config_of(settings, [script])}
-        return report
-    if script.compares_tasks and not (settings.tasks or settings.prompts or in_memory.prompts):
-        settings = replace(settings, tasks=_DEFAULT_PAIR)
-    if isinstance(script, Metric) and script.reads_prompts_only:
-        settings = _for_bare_prompts(settings, in_memory)
-    return run_together(script.name, [script], settings, reporter, in_memory)
+        report.config["commits"] = evaluator.commits
+    loading = evaluator.load_seconds - loaded_before
+    report.provenance.seconds = Seconds(load=round(loading, 2), compute=round(perf_counter() - started - loading, 2))
+    report.provenance.cached_results = evaluator.n_cached - cached_before
+    return report
+
+
+def _work_of(script: Script, inputs: Inputs) -> Work:
+    if isinstance(script, Study):
+        return [(script, inputs.specs)]
+    return [
+        (part, specs)
+        for part in (script.scripts if isinstance(script, Suite) else [script])
+        for specs in (task_pairs(inputs, every=part is script) if part.compares_tasks else zip(inputs.specs))
+    ]
 
 
 def _for_bare_prompts(settings: Settings, in_memory: InMemory) -> Settings:
@@ -56,38 +82,6 @@ def _for_bare_prompts(settings: Settings, in_memory: InMemory) -> Settings:
     return scored if settings.twins else settings
 
 
-def run_together(
-    name: str, scripts: Sequence[Assay], settings: Settings, reporter: Reporter, in_memory: InMemory = NOTHING_IN_MEMORY
-) -> Report:
-    """The scripts share one model and its runs."""
-    inputs = read_inputs(settings, in_memory)
-    check_values(settings, options_of(*scripts))
-    with Evaluator(settings, inputs, reporter) as evaluator:
-        return run_with(evaluator, name, scripts)
-
-
-def run_with(evaluator: Evaluator, name: str, scripts: Sequence[Assay]) -> Report:
-    inputs, started = evaluator.inputs, perf_counter()
-    loaded_before, cached_before = evaluator.load_seconds, evaluator.n_cached
-    settings, measured = evaluator.settings, list[Measured]()
-    work: Work = [
-        (script, specs)
-        for script in scripts
-        for specs in (task_pairs(inputs, every=len(scripts) == 1) if script.compares_tasks else zip(inputs.specs))
-    ]
-    if name == "audit":
-        work = _with_verdicts_first(evaluator, work)
-    for script, specs in work:
-        if name not in SUITES or is_wanted(script, results_of(measured, specs[0].name), bool(specs[0].graph)):
-            measured.append(evaluator.measured(script, specs, settings.verdicts_only))
-        evaluator.reporter.advance(_steps(script))
-    report = report_of(name, measured, settings, inputs)
-    loading = evaluator.load_seconds - loaded_before
-    report.provenance.seconds = Seconds(load=round(loading, 2), compute=round(perf_counter() - started - loading, 2))
-    report.provenance.cached_results = evaluator.n_cached - cached_before
-    return report
-
-
 def _with_verdicts_first(evaluator: Evaluator, work: Work) -> Work:
     """Reach and announce each verdict, the cheapest first. Return the work that is left, which reuses those runs."""
     settings, reporter = evaluator.settings, evaluator.reporter
@@ -96,7 +90,7 @@ def _with_verdicts_first(evaluator: Evaluator, work: Work) -> Work:
         raise InputError("No protocol applies to a graph's own prompt. Leave --verdicts-only out, or give --tasks.")
     details = [] if settings.verdicts_only else work
     reporter.plan(sum(_steps(script) for script, _ in (*protocols, *details)))
-    for script, specs in sorted(protocols, key=lambda one: _cost(one[0])):
+    for script, specs in sorted(protocols, key=lambda one: sum(metric.cost for metric, _ in one[0].table)):
         _, found = evaluator.measured(script, specs, verdicts_only=True).judged(settings.n_null)
         assert found
         reporter.announce(f"{found.verdict:10}  {script.id} on {found.task}: {found.question or found.title}")
@@ -104,11 +98,7 @@ def _with_verdicts_first(evaluator: Evaluator, work: Work) -> Work:
     return list(protocols) if settings.verdicts_only else work
 
 
-def _cost(script: Assay) -> float:
-    return sum(cost_of(metric.name) for metric, _ in script.table)
-
-
-def _steps(script: Assay) -> float:
+def _steps(script: Script) -> float:
     """Its time hangs on how many random circuits it will draw, so the cost of its values says next to nothing."""
     return 1 if isinstance(script, Protocol) else _METRIC_STEPS
 

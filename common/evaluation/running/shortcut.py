@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..costs import cost_of
 from ..metric import Metric, Protocol
 from ..results import MetricResult
 from ..verdicts import judged
@@ -22,7 +21,7 @@ def needed_entries(protocol: Protocol, entry_of: Callable[[Metric], Entry]) -> l
     tested = [(row, metric, bar) for row, (metric, bar) in enumerate(protocol.table) if bar]
     found: dict[int, Entry] = {}
     outcomes, why = set(), "It has no threshold, so the verdict does not need it."
-    for row, metric, bar in sorted(tested, key=lambda test: cost_of(test[1].name)):
+    for row, metric, bar in sorted(tested, key=lambda test: test[1].cost):
         found[row] = entry_of(_brief(metric, with_null=False))
         if (outcome := judged(found[row].result, bar).outcome) == "fail":
             why = f"{metric.name} fails, which settles the verdict."
@@ -47,13 +46,5 @@ def _brief(metric: Metric, with_null: bool) -> Metric:
 
 
 def _skipped(metric: Metric, known: Entry, why: str) -> Entry:
-    result = MetricResult(
-        metric=metric.name,
-        id=metric.id,
-        headline=metric.headline,
-        title=metric.about.title,
-        outcome="skipped",
-        reason=why,
-        **known.result.model_dump(include=_OF_CLAIM),
-    )
+    result = metric.result(outcome="skipped", reason=why, **known.result.model_dump(include=_OF_CLAIM))
     return known.model_copy(update={"result": result})

@@ -6,7 +6,6 @@ Rows of boxes have the even numbers. The odd rows between them hold the arrows' 
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any, Literal
 
@@ -19,22 +18,20 @@ from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
 from ...circuits.circuit import OUTPUT, Circuit, Pathway, Role
-from ...evaluation.results import MetricResult
 from ..labels import plain
 from .canvas import BLUE, GREY, INK, ORANGE, TEXT_WIDTH, canvas
 from .lanes import Slot, arrange, kept_apart
 
 _MOST_NAMED = 12
-_CLEAR = 0.1  # A measured change of this size is drawn even where the graph has no link.
 _POINTS = 8
 _LINE, _PADDING, _CLEARANCE, _BEND, _HEAD = 0.155, 0.07, 0.07, 0.26, 0.1
 _NARROWEST = 0.7  # a box has room for several arrows' heads
 _ABOVE, _BELOW = 0.65, 0.3  # room for the legend, and for a caveat
-_HELPS, _HINDERS = "helps the answer", "works against it"
+HELPS, HINDERS = "helps the answer", "works against it"
 _IDLE, _UNMEASURED = "next to no effect", "claimed, not measured"
 _STYLES: dict[str, tuple[str, Literal["-", "--"]]] = {
-    _HELPS: (BLUE, "-"),
-    _HINDERS: (ORANGE, "-"),
+    HELPS: (BLUE, "-"),
+    HINDERS: (ORANGE, "-"),
     _IDLE: (GREY, "-"),
     _UNMEASURED: (GREY, "--"),
 }
@@ -49,27 +46,10 @@ def circuit_diagram(circuit: Circuit, effects: Mapping[str, float | None]) -> Fi
         notes.append("Numbers and widths: the share of the gap lost when the pathway is corrupted.")
     if any(_inputs(circuit, pathway) for pathway in circuit.pathways):
         notes.append("Letters: the inputs that a pathway enters (query, key, value).")
-    return _diagram(circuit, effects, labels, {}, notes)
+    return diagram(circuit, effects, labels, {}, notes)
 
 
-def supernode_diagram(circuit: Circuit, agreement: MetricResult) -> Figure:
-    """Draw each link of an attribution graph, and each clear effect for which it has no link."""
-    assert circuit.pinned_graph
-    found, links = agreement.quantities, (Pathway(one.sender, one.receiver) for one in circuit.pinned_graph.predictions)
-    sizes = {link: (found["predicted_per_link"][str(link)], found["measured_per_link"][str(link)]) for link in links}
-    shown = {link: own for link, own in sizes.items() if link in circuit.pathways or abs(own[1]) >= _CLEAR}
-    labels = {link: " / ".join(map(_number, own)) for link, own in shown.items()}
-    largest = max([1, *(abs(measured) for link, (_, measured) in shown.items() if link.receiver == OUTPUT)])
-    effects = {str(link): -own / (largest if link.receiver == OUTPUT else 1) for link, (_, own) in shown.items()}
-    notes = [
-        f"Numbers: predicted / measured change when the sender is ablated, with attention {found['attention']}.",
-        "A supernode's change is a share of its activation, and the logit's is in logits.",
-    ]
-    words = {_HELPS: "excites", _HINDERS: "inhibits"}
-    return _diagram(replace(circuit, pathways=tuple(shown)), effects, labels, words, notes)
-
-
-def _diagram(
+def diagram(
     circuit: Circuit,
     effects: Mapping[str, float | None],
     labels: Mapping[Pathway, str],
@@ -171,7 +151,7 @@ def _curve(points: Sequence[tuple[float, float]]) -> Path:
 def _kind(effect: float | None) -> str:
     if effect is None:
         return _UNMEASURED
-    return _IDLE if round(effect, 2) == 0 else _HELPS if effect > 0 else _HINDERS
+    return _IDLE if round(effect, 2) == 0 else HELPS if effect > 0 else HINDERS
 
 
 def _add_legend(figure: Figure, styles: Mapping[str, tuple[str, Literal["-", "--"]]], notes: Sequence[str]) -> None:
@@ -210,10 +190,10 @@ def _inputs(circuit: Circuit, pathway: Pathway) -> str:
 
 
 def _label(circuit: Circuit, pathway: Pathway, effect: float | None) -> str:
-    return f"{'' if effect is None else _number(effect)} {_inputs(circuit, pathway)}".strip()
+    return f"{'' if effect is None else signed(effect)} {_inputs(circuit, pathway)}".strip()
 
 
-def _number(value: float) -> str:
+def signed(value: float) -> str:
     return f"{value:z.2f}".replace("-", "−")
 
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ...circuits.circuit import Circuit
 from ...units.graph import WHOLE, Edge, Graph, Kind, Node
-from .canvas import BLUE, GREEN, GREY, INK, ORANGE, canvas
+from .canvas import BLUE, GREEN, GREY, INK, ORANGE, canvas, colour_bar, mesh
 from .lanes import kept_apart
 
 MOST_COLOURED = 60
@@ -76,10 +76,8 @@ def layer_counts(edges: Sequence[Edge]) -> Figure:
         figure.subplots(),
         LinearSegmentedColormap.from_list("counts", [to_rgba(BLUE, 0), to_rgba(BLUE, 0.8)]),
     )
-    cells = axes.pcolormesh(*(np.arange(n + 1) - 0.5 for n in grid.shape[::-1]), grid, cmap=shades, vmin=0)
-    bar = figure.colorbar(cells, label="claimed edges", ticks=MaxNLocator(5, integer=True), aspect=28, pad=0.02)
-    if bar.solids:
-        bar.solids.set_rasterized(False)
+    cells = mesh(axes, grid, cmap=shades, vmin=0)
+    colour_bar(figure, cells, [axes], "claimed edges", ticks=MaxNLocator(5, integer=True))
     for row, column in zip(*np.nonzero(grid), strict=True) if len(receivers) <= _MOST_WRITTEN else ():
         axes.text(column, row, str(grid[row, column]), ha="center", va="center", fontsize=7, color=INK)
     axes.set_yticks(range(len(senders)), ["embed" if layer < 0 else str(layer) for layer in senders])
@@ -88,7 +86,6 @@ def layer_counts(edges: Sequence[Edge]) -> Figure:
     axes.set_xticks(range(len(receivers)), names, rotation=90 if len(receivers) > 16 else 0)
     axes.tick_params(labelsize=7.5)
     axes.set(xlabel="into layer", ylabel="from layer")
-    axes.invert_yaxis()
     return figure
 
 

@@ -5,24 +5,23 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from ...evaluation.appearance import Section
 from ...evaluation.results import MetricResult
+from ...evaluation.scripts import appearance_of
 from ..numbers import interval, number
 from .console import new_table
-from .responses import responses_table
-from .transfer import transfer_tables
 
 _COMPANIONS = ("mean abs", "flips")
 _BAR = 8  # characters on each side of zero
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_TEXTS = 40, 20
 
 
 def detail_tables(result: MetricResult, circuit: Mapping[str, Any], ascii_only: bool) -> list[Table]:
     """One table of single quantities, and one for each kind of row, such as heads."""
-    if by_model := transfer_tables(result):
-        return by_model
     singles = new_table("quantity", "value", "95% interval", *_COMPANIONS)
     columns = defaultdict(list)
     for name, place in result.layout.items():
@@ -36,10 +35,28 @@ def detail_tables(result: MetricResult, circuit: Mapping[str, Any], ascii_only: 
     singles.columns[-len(_COMPANIONS) :] = [c for c in singles.columns[-len(_COMPANIONS) :] if any(c.cells)]
     listed = product(circuit.get("roles", {}).items(), ("heads", "neurons", "features"))
     roles = {member: name for (name, role), kind in listed for member in role.get(kind, ())}
-    if texts := responses_table(result):
-        columns.pop("response", None)
+    own = [section for section in appearance_of(result).sections(result) if section.replaces]
+    for section in own:
+        columns.pop(str(section.replaces), None)
     tables = [_unit_table(result, unit, names, roles, ascii_only) for unit, names in columns.items()]
-    return [table for table in (singles, *tables, texts) if table and table.row_count]
+    return [table for table in (singles, *tables, *map(_section_table, own)) if table.row_count]
+
+
+def _section_table(section: Section) -> Table:
+    """Its cells are plain text, whatever markup a model wrote."""
+    table, rows = new_table(*section.headers), section.rows
+    if section.widths:
+        table = Table(
+            box=box.HORIZONTALS, show_lines=True, show_edge=False, pad_edge=False, expand=True, header_style=""
+        )
+        for header, width in zip(section.headers, section.widths, strict=False):
+            table.add_column(header, ratio=width, overflow="fold")
+        if len(rows) > _MOST_TEXTS:
+            table.caption, table.caption_justify = f"The first {_MOST_TEXTS} of {len(rows)}; --json has all.", "left"
+            rows = rows[:_MOST_TEXTS]
+    for row in rows:
+        table.add_row(*(Text(number(cell)) for cell in row))
+    return table
 
 
 def _unit_table(result: MetricResult, unit: str, names: list[str], roles: Mapping[str, str], ascii_only: bool) -> Table:

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from ...evaluation.results import Report
 from ..groups import ResultGroup, groups_of
 from ..numbers import interval, value_of
-from ..summary import summary
 from ..weaknesses import weaknesses
 from .console import new_table, outcome, stdout
 from .review import print_answers, show_review
-from .tables import footer, show, summary_cells
+from .tables import SUMMARY_HEADERS, footer, show, summary_cells
 
 _WEAKNESSES_SHOWN = 5
 
 
 def show_any(report: Report) -> None:
     """Show a report as the command that made it does."""
-    {"audit": show_scorecard, "review": show_review}.get(str(report.config.get("script")), show)(report)
+    (show_scorecard if report.config.get("script") == "audit" else show_review if report.reviews else show)(report)
 
 
 def show_scorecard(report: Report) -> None:
@@ -31,9 +30,9 @@ def show_scorecard(report: Report) -> None:
             print_answers(console, group.review)
         else:
             console.print()
-        for paragraph in summary(group):
+        for paragraph in group.summary:
             console.print(f"{paragraph}\n")
-        table = new_table("metric", "value", "95% interval", "random mean", "p", "needs", "outcome")
+        table = new_table(*SUMMARY_HEADERS)
         for protocol in [*group.protocols, None]:
             if protocol:
                 p = "" if protocol.p_value is None else f"{protocol.p_value:.2g}"
@@ -57,7 +56,7 @@ def show_atlas(groups: Sequence[ResultGroup]) -> None:
         console.print(f"{group.identity['circuit']}, {group.level}", style="bold")
         if group.review:
             print_answers(console, group.review)
-        console.print(*filter(None, [group.mark, *summary(group)]), "", sep="\n")
+        console.print(*filter(None, [group.mark, *group.summary]), "", sep="\n")
     names = [protocol.protocol.upper().replace("HYPOTHESIS_", "") for protocol in groups[0].protocols]
     table = new_table("circuit", *names)
     for group in groups:

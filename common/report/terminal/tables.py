@@ -13,6 +13,8 @@ from .console import new_table, outcome, outcome_of, stdout
 from .details import detail_tables
 from .grids import grid_tables
 
+SUMMARY_HEADERS = ("metric", "value", "95% interval", "random mean", "p", "needs", "outcome")
+
 
 def show(report: Report) -> None:
     console, report = stdout(), report.for_people()
@@ -76,7 +78,7 @@ def _show_metric(console: Console, result: MetricResult, circuit: Mapping[str, A
 
 
 def _show_protocol(console: Console, protocol: ProtocolResult, results: Sequence[MetricResult]) -> None:
-    table = new_table("metric", "value", "95% interval", "random mean", "p", "needs", "outcome")
+    table = new_table(*SUMMARY_HEADERS)
     for r in results:
         table.add_row(r.metric, *summary_cells(r))
     console.print(table, "")

@@ -1,0 +1,1 @@
+"""The figures that metrics declare. Each function is given a stored result and its group, and yields plots."""

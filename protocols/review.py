@@ -1,0 +1,42 @@
+"""Review
+
+Answer a reviewer's questions on one screen: is the claim needed, is it enough, and where does it break?
+
+The metrics have the audit's values and intervals. Their nulls are on fewer prompts, or left out where no answer
+rests on them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from circuit_assay import Null, load_metric, main
+from circuit_assay.protocols.support.review.answers import is_met, review_of
+from circuit_assay.unstable import About, MetricResult, Suite
+
+OF_DIRECTIONS = ("dormant_pathway", "steering")  # no other claim has these listed as untested
+OF_GRAPHS = ("feature_scaling", "graph_agreement")  # only these are run on a graph's own prompt
+AS_THEY_ARE = list(map(load_metric, ("rival", "specificity_on_text", *OF_DIRECTIONS, *OF_GRAPHS)))
+
+
+def is_wanted(name: str, earlier: Sequence[MetricResult], is_graph_prompt: bool) -> bool:
+    if is_graph_prompt or name in OF_GRAPHS:
+        return is_graph_prompt and name in OF_GRAPHS
+    if name == "specificity_on_text":
+        return any(one.metric == "intervention_specificity" and one.outcome == "not_applicable" for one in earlier)
+    return name not in OF_DIRECTIONS or any(one.level == "directions" for one in earlier)
+
+
+TABLE = [
+    load_metric("task_gap"),
+    replace(load_metric("mediation_v2"), null=Null(prompts=12), value_only=True),
+    load_metric("resample_complement"),
+    replace(load_metric("faithfulness"), null=None),
+    replace(load_metric("cate"), null=None),
+    replace(load_metric("intervention_specificity"), null=Null(prompts=8)),  # a random circuit runs on several tasks
+    replace(load_metric("held_out_prediction"), null=Null(prompts=12)),
+    *AS_THEY_ARE,
+]
+PROTOCOL = Suite("review", About.of(__doc__), TABLE, is_wanted, review_of, is_met)
+
+if __name__ == "__main__":
+    main(PROTOCOL)

@@ -1,0 +1,106 @@
+"""Make a model predict entailment. A classifier uses its own labels, and a causal model is given a prompt."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+
+from circuit_assay import Experiment
+from circuit_assay.common.engine.engine import Engine
+from circuit_assay.common.errors import InputError, NonFinite
+from circuit_assay.common.evaluation.results import Provenance
+from circuit_assay.common.evaluation.running.reports import provenance
+from circuit_assay.common.experiment.encoders import encoder_for, model_caveats
+from circuit_assay.common.models.checkpoints import complete, located
+from circuit_assay.common.models.hub import commit_of, official_name
+from circuit_assay.common.models.loading import choose_device, load_model, loading_errors
+from circuit_assay.common.prompts.pairs import Pair, Score
+from circuit_assay.common.prompts.prompts import Prompts
+from circuit_assay.common.reporter import Reporter
+from circuit_assay.common.settings import Settings
+
+from .effects import Predictor
+from .items import Input
+
+_BATCH = 32
+# The two examples show the format, one with each answer, and use no monotonicity reasoning.
+_PROMPT = (
+    "Fact: The door is open.\nQuestion: Does it follow that: The door is open.\nAnswer: Yes\n\n"
+    "Fact: It is raining.\nQuestion: Does it follow that: The train is late.\nAnswer: No\n\n"
+    "Fact: {}\nQuestion: Does it follow that: {}\nAnswer:"
+)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A predictor, and what a report says of its model."""
+
+    predict: Predictor
+    provenance: Provenance
+    caveats: list[str]
+    bos_token: str | None = None
+
+
+def load_predictor(settings: Settings, reporter: Reporter) -> Loaded:
+    name = official_name(settings.model)
+    with loading_errors(settings.model, settings.revision), located(name, settings.revision) as checkpoint:
+        config = AutoConfig.from_pretrained(checkpoint.base, revision=checkpoint.revision, trust_remote_code=False)
+    if any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ()):
+        return _classifier(name, entailment_label(config.id2label, name), settings, reporter)
+    return _prompted(settings, reporter)
+
+
+def entailment_label(labels: dict[int, str], name: str) -> int:
+    found = [index for index, label in labels.items() if label.casefold().startswith("entail")]
+    if len(found) != 1:
+        raise InputError(f"{name} has the labels {', '.join(labels.values())}. Name one 'entailment' in its config.")
+    return found[0]
+
+
+def _classifier(name: str, entailment: int, settings: Settings, reporter: Reporter) -> Loaded:
+    device = choose_device(settings.device)
+    with loading_errors(settings.model, settings.revision), located(name, settings.revision) as checkpoint:
+        source = {"revision": checkpoint.revision, "trust_remote_code": False}
+        tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint.tokenizer or checkpoint.base, **source)
+        model, caveats = complete(AutoModelForSequenceClassification, checkpoint, dtype=settings.dtype)
+        model.to(device)
+
+    @torch.no_grad()
+    def predict(inputs: Sequence[Input]) -> list[bool]:
+        ordered, size = sorted(inputs, key=lambda item: len("".join(item.sentences))), settings.batch_size or _BATCH
+        answers: dict[Input, bool] = {}
+        done = reporter.progress()
+        for batch in (ordered[start : start + size] for start in range(0, len(ordered), size)):
+            premises, hypotheses = map(list, zip(*(item.sentences for item in batch), strict=True))
+            tokens = tokenizer(premises, hypotheses, padding=True, padding_side="right", return_tensors="pt")
+            logits = model(**tokens.to(device)).logits
+            if not logits.isfinite().all():
+                raise NonFinite
+            answers.update(zip(batch, (logits.argmax(-1) == entailment).tolist(), strict=True))
+            done(len(batch) / len(ordered))
+        return [answers[item] for item in inputs]
+
+    return Loaded(predict, provenance(commit_of(name, settings.revision), "transformers", str(device)), caveats)
+
+
+def _prompted(settings: Settings, reporter: Reporter) -> Loaded:
+    model = load_model(settings.model, revision=settings.revision, dtype=settings.dtype, device=settings.device)
+    encoder = encoder_for(model, settings.bos)
+    for caveat in (caveats := model_caveats(model, encoder)):
+        reporter.notice(caveat)
+
+    def prompts_of(texts: Iterable[str]) -> Prompts:
+        examples = [encoder.encode(Pair(text, text, ("Yes",), ("No",))) for text in texts]
+        return Prompts("nli", examples, Score.LOGIT_DIFF, encoder)
+
+    first = Engine.start(model, prompts_of(["Answer:"]), settings.backend, settings.batch_size, reporter)
+
+    def predict(inputs: Sequence[Input]) -> list[bool]:
+        engine = first.on(prompts_of(_PROMPT.format(*item.sentences) for item in inputs))
+        return list(Experiment(engine, settings).clean.score.positive.values)
+
+    return Loaded(
+        predict, provenance(model.revision, first.backend.name, str(model.device)), caveats, encoder.bos_token
+    )

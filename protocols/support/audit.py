@@ -1,0 +1,65 @@
+"""An audit in a few plain sentences: what holds, what does not, and what to try next."""
+
+from collections.abc import Iterator
+
+from circuit_assay.common.report.groups import ResultGroup
+from circuit_assay.common.report.numbers import listed
+from circuit_assay.unstable import MetricResult
+
+
+def summary(group: ResultGroup) -> list[str]:
+    if len(group.protocols) < 2:
+        return []
+    return [" ".join(sentences) for part in (_holds, _fails, _to_try) if (sentences := list(part(group)))]
+
+
+def _holds(group: ResultGroup) -> Iterator[str]:
+    # A review, where there is one, has already given these two.
+    if not group.review and (kept := group.find("faithfulness")):
+        yield f"Alone, the circuit keeps {kept.value:z.0%} of the effect of all {kept.level} ({_control(kept)})."
+    if not group.review and (lost := group.find("cate")):
+        yield f"Ablating it removes {lost.value:z.0%} of the gap ({_control(lost)})."
+    if passed := _with_verdict(group, "pass"):
+        yield f"It passes {listed(passed)}."
+    else:
+        yield "A quick audit can give no pass." if group.quick else "It passes no protocol."
+
+
+def _control(result: MetricResult) -> str:
+    return f"random circuits: {result.null.mean:z.0%}" if result.null else "no control"
+
+
+def _fails(group: ResultGroup) -> Iterator[str]:
+    for name in _with_verdict(group, "fail"):
+        if name.lower() in (protocol.protocol for protocol in group.counted):
+            failed = [result.metric for result in group.of(name.lower()) if result.outcome == "fail"]
+            yield f"It fails {name} on {listed(failed)}."
+    if (unsettled := _with_verdict(group, "incomplete")) and not group.quick:
+        yield f"{listed(unsettled)} could not be settled."
+    if failed := [result.metric for result in group.of("hypothesis_tests") if result.outcome == "fail"]:
+        yield f"Of the five hypothesis tests it fails {listed(failed)}."
+    if found := group.find("diagnose"):
+        if missing := [*found.quantities["missing"], *found.quantities["missing_together"]]:
+            yield f"Something is missing: {listed(missing)}."
+        if backups := list(found.quantities["backups"]):
+            yield f"When a part of it is ablated, the model falls back on {listed(backups)}."
+
+
+def _to_try(group: ResultGroup) -> Iterator[str]:
+    if found := group.find("diagnose"):
+        added, idle = (found.quantities[key] for key in ("missing", "idle"))
+        steps = ["add what is missing"] * bool(added or found.quantities["missing_together"])
+        steps += [f"drop {listed(list(idle))}, of which none changed much here"] if idle else []
+        if steps:
+            before = found.quantities["faithfulness"]
+            yield f"Next, {', and '.join(steps)}."
+            change = f"from {before:z.2f} to {found.value:z.2f}"
+            yield f"On prompts that played no part in that choice, that takes F {change}."
+            yield "--repair FILE writes that circuit."
+    if group.identity["level"] == "heads" and not group.circuit.get("roles"):
+        yield "To test what the heads do, give them roles: `discover --roles` proposes some."
+
+
+def _with_verdict(group: ResultGroup, verdict: str) -> list[str]:
+    names = (protocol.protocol for protocol in group.protocols if protocol.verdict == verdict)
+    return [name.upper() for name in names if name != "hypothesis_tests"]

@@ -1,0 +1,1 @@
+"""The review's answers, and its paragraph on the methods. Both are made from results alone."""
