@@ -71,8 +71,39 @@ def tiny_model(tiny_folder):
 
 
 @pytest.fixture(scope="session")
-def plant_folder(tmp_path_factory):
-    return cache(lambda build: build().save(tmp_path_factory.mktemp(build.__name__)))
+def fixed_folders():
+    """The folders of models that no test changes, each with what has been loaded from it."""
+    return {}
+
+
+@pytest.fixture
+def loaded_once(fixed_folders, monkeypatch):
+    """Loading a tiny model takes longer than most tests of it, so those in the fixed folders are shared."""
+
+    def load(name, **options):
+        loaded, key = fixed_folders.get(str(name), {}), frozenset(options.items())
+        if key not in loaded:
+            loaded[key] = load_model(name, **options)
+        return loaded[key]
+
+    monkeypatch.setattr("circuit_assay.common.models.loading.load_model", load)
+
+
+@pytest.fixture
+def brief_training(monkeypatch):
+    """For tests of which prompts a search reads, and not of how good its result is."""
+    for name in ("_STEPS", "_DIRECTION_STEPS"):
+        monkeypatch.setattr(f"circuit_assay.common.engine.gradients.subspaces.{name}", 4)
+
+
+@pytest.fixture(scope="session")
+def plant_folder(tmp_path_factory, fixed_folders):
+    @cache
+    def saved(build):
+        fixed_folders[str(folder := build().save(tmp_path_factory.mktemp(build.__name__)))] = {}
+        return folder
+
+    return saved
 
 
 @pytest.fixture(scope="session")
@@ -96,7 +127,7 @@ def measure(plant):
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(capsys, loaded_once):
     def call(*args):
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
@@ -132,7 +163,7 @@ def on_neurons(on_chain, plant_folder):
 
 
 @pytest.fixture
-def start(plant_folder):
+def start(plant_folder, loaded_once):
     """The public `experiment`, on a planted model."""
 
     def call(build, heads="L0H0", **flags):
@@ -179,4 +210,6 @@ def saved(tmp_path):
 def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("CIRCUIT_ASSAY_CACHE", str(folder))
+    # Every result would look at all source files. The tests that edit those do so in a copy, with its own process.
+    monkeypatch.setattr("circuit_assay.common.evaluation.running.fingerprints.is_edited", lambda: False)
     return folder

@@ -89,13 +89,17 @@ def test_the_interface_works_and_leaves_the_process_as_it_was(python, installed,
     assert (file, list(map(float, values))) == (str(installed / "circuit_assay" / "__init__.py"), near([1, 1]))
 
 
-def test_the_commands_work(python, on_chain, tmp_path):
+def test_the_commands_work(cli, python, on_chain, tmp_path):
+    """The job finds the checkout's result in the cache, so the wheel has the same source and needs no torch."""
+    cli("run", "mediation", *on_chain, "--heads", "L1H0", "--n-null", 0)
     assert {"a06", "atp_star", "acronym"} <= set(python("-m", "circuit_assay", "list").split())
     flags = "--models", on_chain[1], *on_chain[2:], "--heads", "L1H0", "--n-null", 0, "--out-dir", "out"
     python("-m", "circuit_assay", "sweep", "--metrics", "mediation", *flags)
     python("-m", "circuit_assay", "report", "out", "--html", "r.html")
     (file,) = tmp_path.glob("out/*.json")
-    assert (json.loads(file.read_text())["results"][0]["value"], (tmp_path / "r.html").exists()) == (near(1), True)
+    report = json.loads(file.read_text())
+    assert (report["results"][0]["value"], report["provenance"]["cached_results"]) == (near(1), 1)
+    assert (tmp_path / "r.html").exists()
 
 
 def test_every_public_name_is_on_the_page_for_it():

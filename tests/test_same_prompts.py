@@ -7,7 +7,7 @@ import json
 import random
 import re
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 import numpy as np
 import pandas as pd
@@ -26,10 +26,13 @@ from testbed.record import leaves, moved
 from testbed.record_inputs import relay_task
 from tests.helpers import near
 
+pytestmark = pytest.mark.usefixtures("loaded_once", "brief_training")
+
 METRICS = [script for script in all_scripts().values() if isinstance(script, Metric) and not script.compares_tasks]
 # These name prompts by their numbers in the file, or say what is odd about the file.
 BY_FILE = ("*_per_prompt/*", "*_per_worst_prompt/*", "*warning*/*", "*/prompts/*", "*responses/*", "*judgements/*")
 BY_FILE += ("review/answers/6/detail",)
+IS_BY_FILE = re.compile("|".join(map(translate, BY_FILE))).match
 CHANGES = {
     "as_given": lambda rows: rows,
     "pasted": lambda rows: [row | {"id": n} for n, row in enumerate(random.Random(1).sample(rows * 2, 2 * len(rows)))],
@@ -51,10 +54,10 @@ def rows_of_two_templates():
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, fixed_folders):
     folder = tmp_path_factory.mktemp("same")
     model, (first, second) = relay.build_with_neurons()
-    model.save(folder / "model")
+    fixed_folders[str(model.save(folder / "model"))] = {}
     saelens(folder / "mlp0", "blocks.0.hook_mlp_out", weights=first)
     saelens(folder / "mlp1", "blocks.1.hook_mlp_out", weights=second)
     relay.write_stimuli(folder / "items.jsonl", 20, 0)
@@ -80,7 +83,7 @@ def on_files(folder, change, level, **flags):
     claim |= {"directions": {"d": direction | {"variable": "cue"}}}
     files = {name: str(folder / change / f"{name}.jsonl") for name in ("prompts", "controls")}
     files["stimuli"] = [f"{probe}={folder / change / 'items.jsonl'}" for probe in PROBES]
-    flags = {"model": folder / "model", "dtype": "float64", "n_null": 2, "match": "yes", "max_new_tokens": 2} | flags
+    flags = {"model": folder / "model", "dtype": "float64", "n_null": 1, "match": "yes", "max_new_tokens": 2} | flags
     return circuit_assay.experiment(circuit=claim, level=level, **files | flags)
 
 
@@ -88,7 +91,7 @@ def numbers_of(report):
     parts = (*report["results"], *report["protocols"], *report["reviews"])
     named = {part.get("metric") or part.get("protocol") or "review": part for part in parts}
     found = leaves(json.loads(re.sub(f"/({'|'.join(CHANGES)})/", "/", json.dumps(named))))  # a control has its path
-    return {path: value for path, value in found.items() if not any(fnmatchcase(path, one) for one in BY_FILE)}
+    return {path: value for path, value in found.items() if not IS_BY_FILE(path)}
 
 
 def of_every_metric(folder, change, level):
@@ -144,7 +147,7 @@ def test_a_column_that_the_run_does_not_read_changes_no_number(folder, monkeypat
     rows, asked, contrasted = rows_of_two_templates()[7:21], [], Experiment.contrasted.fget
     more = [row | UNREAD[score](row, number) for number, row in enumerate(rows)]
     fewer = [{name: cell for name, cell in row.items() if name not in UNREAD[score](row, 0)} for row in rows]
-    flags = {"score": score, "twins": twins, "n_null": 1, "ablation": "mean"}
+    flags = {"score": score, "twins": twins, "ablation": "mean"}
     experiments = [on_files(folder, "as_given", level, prompts=own, **flags) for own in (fewer, more)]
     monkeypatch.setattr(Experiment, "contrasted", property(lambda one: asked.append(one) or contrasted(one)))
     compared, changed = [], {}

@@ -26,6 +26,8 @@ from testbed.dictionaries import saelens
 from testbed.record_inputs import relay_claim, relay_task
 from tests.test_same_prompts import METRICS
 
+pytestmark = pytest.mark.usefixtures("loaded_once", "brief_training")
+
 SITE = {"site": "blocks.0.hook_mlp_out", "at": "end"}
 SEARCHES = [
     {"level": name, "method": method, "size": 4} if level.ranks_units else {"method": method, "variable": "cue", **SITE}
@@ -57,12 +59,13 @@ def small_task():
 
 
 @pytest.fixture(scope="module")
-def on_prompts(tmp_path_factory):
+def on_prompts(tmp_path_factory, fixed_folders):
     folder = tmp_path_factory.mktemp("unseen")
     model, (weights, _) = relay.build_with_neurons()
     saelens(folder / "mlp0", "blocks.0.hook_mlp_out", weights=weights)
     (folder / "task.yaml").write_text(json.dumps(small_task()))
     flags = {"model": model.save(folder / "model"), "dtype": "float64"}
+    fixed_folders[str(flags["model"])] = {}
     kinds = {"file": {}, "shuffle": {"twins": "shuffle"}, "task": {"tasks": folder / "task.yaml", "n_prompts": 40}}
 
     def of(kind, level=None):

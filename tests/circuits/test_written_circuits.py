@@ -24,6 +24,8 @@ from circuit_assay.common.units.graph import Graph
 from testbed.dictionaries import WIDTH, saelens
 from testbed.planted import claim
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 NAMES = ("Mary", "John", "Anna", "Paul", "Lucy", "Mark", "Kate", "Eric", "Amy", "Tom")
 GRAPH = Graph(3, 4)
 DICTIONARIES = {"res": "blocks.1.hook_resid_pre", "mlp": "blocks.2.hook_mlp_out"}
@@ -141,7 +143,8 @@ def place(tiny_folder, tmp_path_factory):
 
 
 @pytest.fixture
-def call(cli, place, tiny_folder, monkeypatch):
+def call(cli, place, tiny_folder, fixed_folders, monkeypatch):
+    fixed_folders.setdefault(tiny_folder("gpt2"), {})
     monkeypatch.chdir(place)
 
     def succeeded(command, *words):

@@ -56,6 +56,7 @@ def test_a_failed_job_is_listed_and_stops_no_other(cli, grid, plant_folder, tmp_
     ("flags", "message"),
     [
         (["--metrics", "psee"], "Did you mean 'pse'"),
+        (["--metrics", "review"], "cannot be swept"),
         (["--seeds", "a"], "whole numbers"),
         (["--tasks", "nope"], "Unknown task"),
     ],
@@ -74,18 +75,16 @@ def test_a_flag_that_equals_its_default_overrides_the_grid(cli, grid, plant_fold
 
 
 @pytest.mark.usefixtures("jobs_in_process")
-def test_results_of_other_code_are_set_aside_and_run_again(cli, grid, checkout, plant_folder, tmp_path):
-    flags = "--models", plant_folder(planted.chain), "--metrics", "mediation"
+def test_results_of_other_code_are_set_aside_and_run_again(cli, grid, plant_folder, tmp_path, monkeypatch):
+    """That the digest follows the source is tested with the cache, and that a copy has the same with the wheel."""
 
     def sweep():
-        command = [sys.executable, checkout / "circuit_assay.py", *grid, *flags]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        return cli(*grid, "--models", plant_folder(planted.chain), "--metrics", "mediation")[2]
 
-    cli(*grid, *flags)
+    sweep()
     assert "1 of 1 jobs are already done" in sweep()
     (first,) = (file.read_text() for file in tmp_path.glob("out/*.json"))
-    with (checkout / "05_mediation.py").open("a") as script:
-        script.write("# edited\n")
+    monkeypatch.setattr("circuit_assay.common.evaluation.running.fingerprints.of_source", lambda: "edited")
     assert "0 of 1 jobs are already done" in sweep()
     assert [file.read_text() for file in tmp_path.glob("out/outdated/*.json")] == [first]
     assert "1 of 1 jobs are already done" in sweep()
@@ -121,6 +120,7 @@ def jobs_run(monkeypatch):
             return ["sh", "-c", script, str(logs / f"{len(list(logs.iterdir()))}.job")]
 
         monkeypatch.setattr("circuit_assay.common.sweep.local.command_for", command)
+        monkeypatch.setattr("circuit_assay.common.sweep.local.POLL", 0.01)
 
     return replace_with
 
@@ -170,6 +170,7 @@ def slurm_commands(tmp_path, monkeypatch):
 
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setattr("circuit_assay.common.sweep.slurm._SECONDS_BETWEEN_QUERIES", 0)
+    monkeypatch.setattr("circuit_assay.common.sweep.slurm.POLL", 0.01)
     return install
 
 

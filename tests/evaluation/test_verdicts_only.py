@@ -4,6 +4,7 @@ import json
 import random
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from rich.progress import Progress
@@ -73,14 +74,19 @@ def test_the_verdicts_of_the_protocols_are_the_full_runs(plant, start, seed):
     # The costly protocols take turns, and all of them get the true claim once.
     protocols = [one for n, one in enumerate(PROTOCOLS) if one.name in ("a01", "a04", "a06") or seed in (0, n)]
 
+    settings, inputs = (
+        Settings(seed=seed, n_prompts=16),
+        Inputs((PromptSpec.of(relay.Relay()),), claim, InMemory(model)),
+    )
+    evaluator = Evaluator(settings, inputs, Reporter())
+
     def verdicts(is_brief):
-        settings = Settings(seed=seed, n_prompts=16, verdicts_only=is_brief)
-        inputs = Inputs((PromptSpec.of(relay.Relay()),), claim, InMemory(model))
-        evaluator = Evaluator(settings, inputs, Reporter())
+        evaluator.settings = replace(settings, verdicts_only=is_brief)
         found = (run_with(evaluator, protocol).protocols[0] for protocol in protocols)
         return [(one.verdict, one.p_value if one.verdict == "pass" else None) for one in found]
 
-    assert (full := verdicts(False)) == verdicts(True)
+    # The brief run comes first, so it gets no help from the full one, which reuses the model's passes.
+    assert verdicts(True) == (full := verdicts(False))
     assert seed or [verdict for verdict, _ in full].count("pass") >= 4
 
 

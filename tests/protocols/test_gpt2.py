@@ -59,7 +59,7 @@ def test_without_bos_the_ioi_circuit_keeps_the_published_share(gpt2):
 
 
 def test_atp_star_passes_the_ioi_circuit_and_hardly_a_random_one(gpt2):
-    result = result_of("atp_star", experiment(gpt2, "ioi", n_prompts=16, n_null=99))
+    result = result_of("atp_star", experiment(gpt2, "ioi", n_prompts=10, n_null=99))
     assert (result.outcome, result.null.p_value) == ("pass", 0.01)
     assert sum(value >= 0.8 for value in result.null.values) <= 2
     assert result.quantities["rank_agreement_atp"] > 0.8

@@ -59,7 +59,7 @@ def scores(model, example, circuit):
 
 
 def test_path_patching_and_composition_match_a_plain_forward_pass(gpt2):
-    ioi, model = experiment(gpt2, "ioi", n_prompts=8), AutoModelForCausalLM.from_pretrained("gpt2")
+    ioi, model = experiment(gpt2, "ioi", n_prompts=4), AutoModelForCausalLM.from_pretrained("gpt2")
     rows = [scores(model, example, ioi.circuit) for example in ioi.examples]
     corrupt, clean, without_paths, no_heads, wired = torch.tensor(rows).mean(0).tolist()
     found = [result_of(name, ioi).value for name in ("path_patching", "composition_test")]

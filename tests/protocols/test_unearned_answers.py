@@ -13,6 +13,8 @@ from testbed.record_inputs import relay_task
 from tests.helpers import near
 from tests.test_same_prompts import rows_of_two_templates
 
+pytestmark = pytest.mark.usefixtures("loaded_once", "brief_training")  # no test here reads the rival of a direction
+
 CHAIN = "L0H0,L1H0,L2H0"
 SITE = {"site": "blocks.1.hook_resid_pre", "at": "end"}
 

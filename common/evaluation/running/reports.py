@@ -60,7 +60,6 @@ def provenance(revision: str | None, backend: str, device: str, skipped_rows: in
         device=device,
         seconds=Seconds(load=0, compute=0),
         skipped_rows=skipped_rows,
-        code=of_code(),
     )
 
 
@@ -74,7 +73,7 @@ def report_of(script: Script, measured: Sequence[Measured], settings: Settings, 
     config["circuits"] = {entry.result.task: entry.circuit for entry in entries if entry.circuit}
     config["scores"] = {entry.result.task: entry.scores for entry in entries if entry.scores}
     config |= _about_inputs(settings, inputs, script)
-    about = entries[-1].provenance.model_copy()
+    about = entries[-1].provenance.model_copy(update={"code": of_code()})
     reviews = []
     if isinstance(script, Suite) and not settings.verdicts_only:
         for spec in inputs.specs:
