@@ -17,7 +17,7 @@ class Loop:
     """One batch, one cached run, and one hooked run for each head."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.bridge, engine = experiment.model.bridge, experiment.engine
+        self.bridge, engine = experiment.model.wrapped.bridge, experiment.engine
         batch = engine.batch(experiment.rows)
         self.clean, self.twin = batch.tokens(engine.clean), batch.tokens(engine.twin)
         self.rows, self.ends = torch.arange(len(batch.ends)), torch.tensor(batch.ends)
@@ -52,7 +52,7 @@ def edge_attribution(experiment: Experiment, row: int) -> dict[Any, float]:
     """TransformerLens's own. It takes the prompts one at a time, and scores each position apart."""
     example = experiment.examples[row]
     (right,), (wrong,) = example.answers[0], example.wrong_answers[0]
-    bridge = experiment.model.bridge
+    bridge = experiment.model.wrapped.bridge
     embeddings = bridge.original_model.get_input_embeddings().requires_grad_()  # we load all weights frozen
     found = attribution_patch(
         bridge,

@@ -103,7 +103,7 @@ def main(name: str = "gpt2") -> None:
         return
     # As many heads as IOI has in GPT-2, at the same relative depths.
     graph, depths = model.graph, [node.layer / 12 for node in published("ioi").heads]
-    heads = (head(int(depth * graph.n_layers), number % graph.n_heads) for number, depth in enumerate(depths))
+    heads = (head(int(depth * graph.n_layers), number % graph.most_heads) for number, depth in enumerate(depths))
     compare_patching("all positions", model, Settings(model=name, heads=",".join(map(str, heads)), n_null=0))
 
 

@@ -20,6 +20,7 @@ from .stats.effects import Effect
 from .stats.estimates import UNBOUNDED, Bounds, Sample
 from .stats.populations import Population, Weights, bootstrap_weights, numbered
 from .units.directions import Direction
+from .units.graph import EVERY_EDGE, Edge
 from .units.latents import Latent
 from .units.sites import Site, Unit
 
@@ -72,11 +73,15 @@ class Selection(Population):
         """A site that the model or the prompts do not have would otherwise be patched with no effect."""
         if not (new := sites - self._checked):
             return
+        for site in (site for site in new if not isinstance(site, Site)):
+            raise ValueError(f"{site!r} is not a site. Give a list of sites, as experiment.sites(unit) returns.")
+        self.engine.admit(unit for unit, _ in new if isinstance(unit, Direction))
         for site in new:
-            if not isinstance(site, Site):
-                raise ValueError(f"{site!r} is not a site. Give a list of sites, as experiment.sites(unit) returns.")
             if not self._has(site.unit):
                 raise ValueError(f"{site.unit} is not in {self.engine.model.name}. Units are counted from 0.")
+        self.engine.model.require_edges(into={unit.receiver for unit, _ in new if isinstance(unit, Edge)})
+        if Site(EVERY_EDGE) in new:
+            self.engine.model.require_edges()
         for label in {site.at for site in new if site.at}:
             if any(example.clean.position(label) is None for example in self.examples):
                 raise ValueError(f"Not every prompt has the position '{label}'. Add a column position:{label}.")

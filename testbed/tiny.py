@@ -70,18 +70,75 @@ UNUSUAL = {
     "gated": ("qwen3_next", {**_NEXT, "layer_types": ["full_attention"] * 3}),
     "falcon_h1": (
         "falcon_h1",
-        {**_GROUPED, **_MAMBA, "mamba_d_ssm": 64, "head_dim": 8, "attention_out_multiplier": 0.5},
+        {**_GROUPED, **_MAMBA, "mamba_d_ssm": 64, "head_dim": 8, "attention_out_multiplier": 0.5}
+        | {"ssm_out_multiplier": 0.7},
     ),
 }
-# Some of their layers have no heads, or more than the others.
+_DELTA = {**_LINEAR, "layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+_MAMBA2 = {"hidden_size": 32, "n_groups": 1, "chunk_size": 8}
+_NEMOTRON = {**_MAMBA2, **_ROUTED, "mamba_num_heads": 8, "mamba_head_dim": 8, "ssm_state_size": 8, "head_dim": 8}
+_GEMMA4 = {**_GROUPED, "head_dim": 8, "global_head_dim": 16, "sliding_window": 7}
+# Their layers differ in their mixers, their numbers of heads or their MLPs.
 UNEVEN = {
-    "laguna": ("laguna", {**_NEXT, "num_attention_heads_per_layer": [4, 8, 4]}),
-    "jamba": ("jamba", {**_GROUPED, "num_experts": 2, "attn_layer_period": 2, "attn_layer_offset": 0}),
-    "qwen3_next": ("qwen3_next", {**_NEXT, **_LINEAR, "layer_types": ["full_attention", *["linear_attention"] * 2]}),
-    "lfm2": ("lfm2", {**_GROUPED, "layer_types": ["full_attention", "conv", "full_attention"]}),
-    "recurrent_gemma": ("recurrent_gemma", {**_GROUPED, "lru_width": 32, "head_dim": 8}),
-    "granite_hybrid": ("granitemoehybrid", {**_EXPERTS, **_MAMBA, "layer_types": ["attention", "mamba", "attention"]}),
+    "qwen3_5": ("qwen3_5_text", {**_GROUPED, **_DELTA, "head_dim": 16}),
+    "qwen3_5_moe": ("qwen3_5_moe_text", {**_NEXT, **_DELTA}),
+    "qwen3_next": ("qwen3_next", {**_NEXT, **_DELTA, "mlp_only_layers": [0]}),
+    "lfm2": ("lfm2", {**_GROUPED, "layer_types": ["conv", "full_attention", "conv"]}),
+    "jamba": ("jamba", {**_GROUPED, "num_experts": 2, "attn_layer_period": 2, "attn_layer_offset": 1}),
+    "granite_hybrid": (
+        "granitemoehybrid",
+        {**_EXPERTS, **_MAMBA, "layer_types": ["mamba", "attention", "mamba"], "shared_intermediate_size": 24}
+        | {"residual_multiplier": 0.3, "logits_scaling": 2.0},
+    ),
+    "granite_hybrid_dense": (
+        "granitemoehybrid",
+        {**_GROUPED, **_MAMBA, "layer_types": ["mamba", "attention", "mamba"], "num_local_experts": 0}
+        | {"shared_intermediate_size": 24, "residual_multiplier": 0.5, "position_embedding_type": "nope"},
+    ),
+    "nemotron_h": (
+        "nemotron_h",
+        {**_NEMOTRON, "num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 48}
+        | {
+            "layers_block_type": ["mamba", "mlp", "attention", "moe", "mamba"],
+            "moe_shared_expert_intermediate_size": 16,
+        },
+    ),
+    "mamba2": ("mamba2", {**_MAMBA2, "num_hidden_layers": 3, "num_heads": 4, "head_dim": 16, "state_size": 8}),
     "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 3, "state_size": 8}),
+    "gemma4_small": (  # as E2B: each layer has an embedding of its own, and the last two share keys and values
+        "gemma4_text",
+        {**_GEMMA4, "num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
+        | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 1024, "num_kv_shared_layers": 2}
+        | {"final_logit_softcapping": 3.0},
+    ),
+    "gemma4_moe": (  # as 26B: experts run beside each MLP, and the full attention's keys are its values
+        "gemma4_text",
+        {**_GEMMA4, "layer_types": _MIXED, "hidden_size_per_layer_input": 0, "attention_k_eq_v": True}
+        | {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 16},
+    ),
+    "laguna": ("laguna", {**_NEXT, "num_attention_heads_per_layer": [4, 8, 4]}),
+    "recurrent_gemma": ("recurrent_gemma", {**_GROUPED, "lru_width": 32, "head_dim": 8}),
+}
+ALL = FAST | HOOKS_ONLY | ODD | UNUSUAL | UNEVEN
+_VISION = {"hidden_size": 16, "intermediate_size": 16}
+_IMAGE_TOKENS = {"image_token_id": 1, "video_token_id": 2}
+# The language model of each, and the rest of its config.
+WITH_VISION = {
+    "qwen3_5_vision": (
+        "qwen3_5",
+        "qwen3_5",
+        {**_IMAGE_TOKENS, "vision_config": {**_VISION, "depth": 1, "num_heads": 2, "out_hidden_size": 32}},
+    ),
+    "qwen3_5_moe_vision": (
+        "qwen3_5_moe",
+        "qwen3_5_moe",
+        {**_IMAGE_TOKENS, "vision_config": {**_VISION, "depth": 1, "num_heads": 2, "out_hidden_size": 32}},
+    ),
+    "gemma4_vision": (
+        "gemma4",
+        "gemma4_small",
+        {**_IMAGE_TOKENS, "audio_token_id": 3, "vision_config": {**_VISION, "num_hidden_layers": 1}},
+    ),
 }
 
 
@@ -105,16 +162,23 @@ def tokenizer():
 
 
 def save(family, folder, seed=0):
-    kind, sizes = (FAST | HOOKS_ONLY | ODD | UNUSUAL | UNEVEN)[family]
     vocabulary = tokenizer()
-    special = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
-    config = transformers.AutoConfig.for_model(kind, vocab_size=len(vocabulary) + 1, **special, **sizes)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    kind, text, others = WITH_VISION.get(family, (None, family, {}))
+    special = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0 if kind else None}
+    config = transformers.AutoConfig.for_model(ALL[text][0], vocab_size=len(vocabulary) + 1, **special, **ALL[text][1])
+    if kind:
+        config = transformers.AutoConfig.for_model(kind, text_config=config, **others)
+    model = (transformers.AutoModelForImageTextToText if kind else transformers.AutoModelForCausalLM).from_config(
+        config
+    )
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.named_parameters():
         # Norm weights and biases start at 1 and 0, where forgetting them would go unseen.
         is_scale = parameter.ndim == 1 and name.endswith("weight")
         parameter.data = is_scale + 0.25 * torch.randn(parameter.shape, generator=generator)
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):  # Gemma 4 scales the whole stream after each layer
+            buffer.fill_(0.8)
     model.save_pretrained(folder)
     vocabulary.save_pretrained(folder)
     return str(folder)

@@ -221,21 +221,16 @@ class Circuit:
         return replace(self, dictionaries=other.dictionaries, errors=self.errors or other.errors)
 
     def check_fits(self, graph: Graph, model: str) -> None:
-        if self.shape not in (None, (graph.n_layers, graph.n_heads)):
+        if self.shape not in (None, (graph.n_layers, graph.most_heads)):
             raise InputError(
                 f"The circuit {self.name} was made for a model with {self.shape} layers and heads, and {model} has "
-                f"{graph.n_layers, graph.n_heads}. Give its own model as --model."
+                f"{graph.n_layers, graph.most_heads}. Give its own model as --model."
             )
         others = [*self.free, *self.scores]
         edges = [*self.edges, *(unit for unit in others if isinstance(unit, Edge))]
         for node in sorted({*self.nodes, *nodes_of(edges), *(unit for unit in others if isinstance(unit, Node))}):
-            if node.kind == Kind.MLP and not graph.has_mlps:
-                raise InputError(f"{model} has no MLPs that can be patched. Take {node} out of the circuit.")
-            if node.layer >= graph.n_layers or node.head >= graph.n_heads:
-                raise InputError(
-                    f"{node} is not in {model}, which has layers 0 to {graph.n_layers - 1} and heads "
-                    f"0 to {graph.n_heads - 1}. Correct --heads or the circuit file."
-                )
+            if node not in graph:
+                raise InputError(f"{graph.why_absent(node, model)} Correct --heads or the circuit file.")
         for edge in edges:
             if not graph.feeds(edge.sender, edge.receiver):
                 raise InputError(f"{model} runs attention and MLP in parallel, so it has no edge {edge}. Remove it.")

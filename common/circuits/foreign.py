@@ -178,16 +178,16 @@ def to_eap_ig(circuit: Circuit, graph: Graph, d_model: int, stability: Mapping[U
         return f"{_name(edge.sender)}->{_name(edge.receiver)}" + ("" if edge.input == WHOLE else f"<{edge.input}>")
 
     scored = [unit for unit in circuit.scores if isinstance(unit, Edge)]
-    theirs = replace(graph, has_mlps=True)
+    theirs = Graph.uniform(graph.n_layers, graph.most_heads, graph.parallel)  # their files know no other
     nodes = {_name(node): entry(node, node in joined, None) for node in (*theirs.senders, LOGITS)}
     edges = {edge_name(e): entry(e, e in marked, float(e in claimed and not scored)) for e in theirs.edges()}
     return {
         "cfg": {
             "n_layers": graph.n_layers,
-            "n_heads": graph.n_heads,
+            "n_heads": graph.most_heads,
             "parallel_attn_mlp": graph.parallel,
             "d_model": d_model,
-            **({} if graph.has_mlps else {"attn_only": True}),
+            **({} if graph.mlps else {"attn_only": True}),
         },
         "level": circuit.own_level,
         "free": list(map(str, circuit.free)),

@@ -71,7 +71,7 @@ class Chunker(Remembering):
                 full = bool(chunks) and len(chunks[-1]) >= self.records.batch_size
             else:
                 # Besides its record, each token has a row of attention in each head of the current layer.
-                per_token = self.model.bytes_per_token + 4 * self.model.graph.n_heads * width
+                per_token = self.model.bytes_per_token + 4 * self.model.graph.most_heads * width
                 per_token += _BYTES_IN_SUMS * n_rows
                 full = n_rows * width * per_token * cost + n_logits * _BYTES_PER_LOGIT > self.records.budget
             if full or not chunks or self._classes[index] != self._classes[chunks[-1][0]]:

@@ -35,6 +35,11 @@ def _noise(model: Model, batch: Batch) -> Float[Tensor, "places d"] | None:
     noises = [batch.source.texts[index].noise for index in batch.prompt_of_row]
     if not any(noises):
         return None
+    if model.reads_tokens_later:
+        raise NotApplicable(
+            f"The layers of {model.name} also get each token's embedding directly, so noise on the first one would not "
+            "hide the token. Give twins, or use --twins shuffle."
+        )
     shift = np.zeros((len(noises), batch.width, model.width))
     for row, noise in zip(shift, noises, strict=True):
         if noise:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..errors import NotApplicable
 from ..interventions import Attending, Computed, Donor, Fill, Intervention, PooledAt, Source
 from ..models.hooked import keeping
-from ..models.latents.bases import Basis
+from ..models.latents.bases import Basis, Neurons
 from ..models.latents.dictionaries import neurons_of
 from ..models.latents.transcoders import Transcoder
 from ..models.model import Model
@@ -23,6 +23,7 @@ from ..prompts.pairs import Score
 from ..prompts.prompts import Prompts, Rows
 from ..prompts.scores import Scoring
 from ..reporter import Done, Reporter, scaled
+from ..units.directions import Direction
 from ..units.hook_points import HookPoint, Signal
 from ..units.latents import Latent, Neuron
 from ..units.sites import Vector
@@ -52,12 +53,11 @@ class Engine(Chunker):
         choice: BackendChoice,
         records: RecordCache,
         reporter: Reporter,
-        given_bases: Mapping[Latent, Basis],
+        given_bases: dict[Latent, Basis],
     ) -> None:
         super().__init__(model, prompts, records, reporter)
         self._choice, self.given_bases, self.score = choice, given_bases, prompts.score
-        given = {name.vector for name in given_bases}
-        self._means = Means(model, self.examples, self._twin_values, records.budget // 2, given)
+        self._means = Means(model, self.examples, self._twin_values, records.budget // 2, self._other_vectors)
         self._known: dict[Rows, dict[Hashable, PerPrompt]] = defaultdict(dict)
         self._readouts: list[tuple[Batch, Readout]] = []  # the last few
         if choice.changes_for(self._longest):
@@ -70,7 +70,8 @@ class Engine(Chunker):
 
     def on(self, prompts: Prompts, bases: Mapping[Latent, Basis] | None = None) -> "Engine":
         """Return an engine for other prompts or bases, with the same back end and within the same memory."""
-        return Engine(self.model, prompts, self._choice, self.records, self.reporter, bases or self.given_bases)
+        given = dict(bases) if bases else self.given_bases
+        return Engine(self.model, prompts, self._choice, self.records, self.reporter, given)
 
     def scored_by(self, score: Scoring) -> "Engine":
         """Return an engine that reads another score from the same records and means."""
@@ -171,13 +172,33 @@ class Engine(Chunker):
             return neurons_of(self.model)
         return {name: basis for name, basis in self.given_bases.items() if type(name) is kind}
 
+    @torch.no_grad()
+    def widths(self, points: Iterable[HookPoint]) -> dict[HookPoint, int]:
+        """Return the width of each of these vectors that the model has."""
+        vectors: dict[HookPoint, Tensor] = {}
+        with self.model.in_use():
+            self.backend.forward(self.batch(self.prompts.rows[:1]), keeping(points, vectors))
+        has_midstream = any(point.signal == Signal.MIDSTREAM for point in vectors) and self.model.has_midstream
+        return {p: own[0].numel() for p, own in vectors.items() if has_midstream or p.signal != Signal.MIDSTREAM}
+
+    def admit(self, directions: Iterable[Direction]) -> None:
+        """Give each vector that these lie in a basis, which reads it as it stands, if the model has that vector."""
+        new = {one.subspace.point for one in directions if one.basis not in self.given_bases}
+        for point, width in self.widths(new).items() if new else ():
+            self.given_bases[Direction.whole(point)] = Neurons(point, point, width, point.layer)
+
+    def _other_vectors(self) -> frozenset[Vector]:
+        """Those that can be patched besides the nodes' outputs."""
+        vectors = (name.vector for name in self.given_bases)
+        return frozenset(one for one in vectors if not (isinstance(one, HookPoint) and one.is_node_output))
+
     def values(self, record: Record, kind: type[Vector]) -> Values:
         """Return all vectors of one kind, at every place of an unpatched run."""
         if not issubclass(kind, Latent):
             return record.values
         names = [name for name in self.bases(cast(type[Latent], kind)) if name.vector == name]  # others are recorded
         anew = partial(self.computed, record, Intervention(record.batch.source), names)
-        return self.records.recall_latents(record.batch, kind, anew)
+        return self.records.recall_latents(record.batch, frozenset(names), anew)
 
     @torch.no_grad()
     def computed(self, base: Record, run: Intervention, names: Iterable[Latent]) -> Values:

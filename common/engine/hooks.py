@@ -31,14 +31,15 @@ class HooksBackend(Backend):
     ) -> Pass:
         model, (tokens, shift), scored = self._model, model_input(self._model, batch), batch.scored.places
         shifting = [] if shift is None else [Hook(EMBED.vector, lambda stream, _: stream + shift)]
-        run = HookedPass(model.bridge, tokens, [*shifting, *hooks])
+        run = HookedPass(model.wrapped, tokens, [*shifting, *hooks])
         if model.has_plain_logits:
             output = model.final_norm(run.final_stream().to(batch.device)[scored])
         else:
             output = run.logits_at(scored, model.unembed).to(batch.device)
 
         def attend(layer: int, streams: Sequence[Tensor]) -> Tensor:
-            return run.attend(layer, torch.stack(list(streams), dim=1)[:, None].expand(-1, model.graph.n_heads, -1, -1))
+            n_heads = len(model.graph.heads_in(layer))
+            return run.attend(layer, torch.stack(list(streams), dim=1)[:, None].expand(-1, n_heads, -1, -1))
 
         return Pass(run.places, output, attend)
 

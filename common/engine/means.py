@@ -1,7 +1,7 @@
 """Mean activations over the corrupted prompts: per position in each group, or over all their tokens."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,15 @@ class Means:
     """The donors of mean ablation, computed when they are first needed."""
 
     def __init__(
-        self, model: Model, examples: Sequence[Example], twins: Twins, budget: int, also: Container[Vector]
+        self,
+        model: Model,
+        examples: Sequence[Example],
+        twins: Twins,
+        budget: int,
+        also: Callable[[], frozenset[Vector]],
     ) -> None:
         """Means by position are kept of the nodes' outputs and `also` of these, since streams take much memory."""
-        self._model, self._examples, self._twins, self._also = model, examples, twins, also
+        self._model, self._twins, self._also, self._covered = model, twins, also, also()
         self._groups = [example.group for example in examples]
         self._sizes = Counter(self._groups)
         self._cache: LRUCache[tuple[type, Group], Values] = LRUCache(budget, lambda means: bytes_of(means.values()))
@@ -46,6 +51,10 @@ class Means:
 
         Tokens past the prompt predict a part of the answer as its last token does, so they take that mean.
         """
+        if self._covered != (also := self._also()):
+            self._covered = also
+            self._cache.clear()
+            self._pooled.clear()
         if fill is not Fill.MEAN:
             return self._pooled_table(fill, kind, batch)
         means = self._of(kind, {self._groups[index] for index in batch.indices})
@@ -93,7 +102,7 @@ class Means:
                 rows[self._groups[index]].append(row)
             for group in missing & rows.keys():
                 places = in_twins[rows[group], : group[0]]
-                kept = (v for v in values if not isinstance(v, HookPoint) or v.is_node_output or v in self._also)
+                kept = (v for v in values if not isinstance(v, HookPoint) or v.is_node_output or v in self._covered)
                 ablated = {vector: values[vector] for vector in kept}
                 means[group] = _added(means.get(group, {}), ablated, places, self._sizes[group])
         for group in missing:

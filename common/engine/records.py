@@ -1,7 +1,7 @@
 """A run's activations, and the cache that keeps them within a memory budget."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, Self
@@ -110,7 +110,7 @@ class RecordCache:
         self._held: LRUCache[tuple[Intervention, Rows], Record] = LRUCache(
             self.capacity, lambda record: bytes_of([*record.values.values(), record.output])
         )
-        self._latents: LRUCache[tuple[tuple[Source, type], Rows], Values] = LRUCache(
+        self._latents: LRUCache[tuple[tuple[Source, Hashable], Rows], Values] = LRUCache(
             self.capacity, lambda values: values.nbytes if isinstance(values, LazyValues) else bytes_of(values.values())
         )
 
@@ -133,8 +133,8 @@ class RecordCache:
             self._held[run, batch.indices] = made
         return made
 
-    def recall_latents(self, batch: Batch, kind: type, record: Callable[[], Values]) -> Values:
-        key = (batch.source, kind), batch.indices
+    def recall_latents(self, batch: Batch, bases: Hashable, record: Callable[[], Values]) -> Values:
+        key = (batch.source, bases), batch.indices
         found = self._latents.get(key) or record()
         if self._latents.getsizeof(found) <= self.capacity:
             self._latents[key] = found

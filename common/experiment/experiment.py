@@ -160,7 +160,6 @@ class Experiment:
         return {}
 
     def edge_sites(self, edges: Iterable[Edge]) -> list[Site]:
-        self.model.require_edges()
         return self.circuit.edge_sites(edges)
 
     @property

@@ -128,7 +128,7 @@ def check_circuit(circuit: Circuit, model: "Model", settings: Settings) -> Cavea
         circuit.check_fits(model.graph, model.name)
         return None
     origin, theirs = f"The circuit {circuit.name} was made for {circuit.model}", shape_on_disk(str(circuit.model))
-    if theirs not in (None, shape := shape_of(model)):
+    if theirs not in (None, shape := shape_of(model)._replace(other_mixers=())):
         raise InputError(
             f"{origin}, which has {theirs}, and {model.name} has {shape}. --any-model is only for models of one "
             f"shape. Use --model {circuit.model}, or a circuit that was found in this model."

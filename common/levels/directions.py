@@ -18,7 +18,6 @@ from ..units.directions import Direction, SiteName, VectorSource
 from ..units.graph import Graph
 from ..units.hook_points import Signal
 from ..units.sites import Member, Site, Unit
-from .latents import with_bases
 from .level import Level, Part
 from .vectors import directions_of
 
@@ -49,7 +48,7 @@ class DirectionLevel(Level):
         sources = dict.fromkeys(one.subspace.source for one in own if not one.is_read and one.subspace.source)
         read = {s: directions_of(s, widths_at(engine, s.site), engine.model.graph.n_layers) for s in sources}
         wholes = sorted({one.basis for one in (*own, *(d for ds in read.values() for d in ds)) if one.is_read})
-        engine = able_to_patch(engine, wholes)
+        engine.admit(wholes)
 
         def of_all_prompts(whole: Direction, labels: "Labels") -> "Activations":
             return activations(engine, engine.prompts.distinct(engine.prompts.rows), whole, labels)
@@ -196,27 +195,18 @@ def _in_terms_of(span: Direction, other: Direction) -> Array | None:
 
 def widths_at(engine: "Engine", site: SiteName) -> dict[int, int]:
     """Return the site's width in each layer that it names."""
-    from ..engine.readings.directions import widths
-
-    model = engine.model
-    layers = range(model.graph.n_layers) if site.layer is None else [site.layer]
-    found = widths(engine, [site.point(layer) for layer in layers if layer < model.graph.n_layers])
-    has_midstream = model.has_edges and not model.graph.parallel
-    if len(found) < len(layers) or (site.point(0).signal == Signal.MIDSTREAM and not has_midstream):
-        raise InputError(f"{model.name}, with layers 0 to {model.graph.n_layers - 1}, has no site {site}.")
+    model, graph, signal = engine.model, engine.model.graph, site.point(0).signal
+    layers = range(graph.n_layers) if site.layer is None else [site.layer]
+    found = engine.widths([site.point(layer) for layer in layers if layer < graph.n_layers])
+    if len(found) < len(layers):
+        lacking = [layer for layer in layers if layer < graph.n_layers and site.point(layer) not in found]
+        where = f" in layer {lacking[0]}" if lacking and found else ""
+        raise InputError(f"{model.name}, with layers 0 to {graph.n_layers - 1}, has no site {site}{where}.")
+    if signal == Signal.HEADS and any(len(graph.mixers_in(layer)) > 1 for layer in layers):
+        raise InputError(
+            f"The layers of {model.name} have two mixers, so {site} is not one vector. Choose another site."
+        )
     return {layer: found[site.point(layer)] for layer in layers}
-
-
-def able_to_patch(engine: "Engine", wholes: Sequence[Direction]) -> "Engine":
-    """Give the engine a basis for each of these vectors, which reads it as it stands."""
-    from ..engine.readings.directions import widths
-    from ..models.latents.bases import Neurons
-
-    if all(whole in engine.given_bases for whole in wholes):
-        return engine
-    sizes = widths(engine, points := [whole.subspace.point for whole in wholes])
-    bases = (Neurons(point, point, sizes[point], point.layer) for point in points)
-    return with_bases(engine, tuple(zip(wholes, bases, strict=True)))
 
 
 def _as_direction(unit: Unit) -> Direction:

@@ -13,7 +13,7 @@ from ..interventions import Source
 from ..runs import Run, Selection
 from ..settings import Settings
 from ..stats.estimates import Sample
-from ..units.graph import LOGITS, Edge, Graph, Kind, Node, head
+from ..units.graph import LOGITS, Edge, Graph, Kind, Node
 from ..units.sites import Member
 from . import edge_scores
 from .level import Attributed, Level, Part
@@ -37,8 +37,8 @@ class GraphLevel(Level):
         return {Kind.HEAD, Kind.MLP} if "mlps" in self.tests else {Kind.HEAD}
 
     def set_up(self, engine: "Engine", circuit: Circuit, settings: Settings) -> tuple[Self, "Engine", list[Caveat]]:
-        # A model with edges and no MLPs is attention-only, so nothing is left out.
-        if "mlps" in self.tests and not (engine.model.has_mlps or engine.model.has_edges):
+        # If the heads and the embedding add up to the final stream, the model has no MLPs, so nothing is left out.
+        if "mlps" in self.tests and not (engine.model.graph.mlps or engine.model.takes_edges(LOGITS)):
             raise InputError(f"The MLPs of {engine.model.name} cannot be patched. Use --level heads.")
         if "mlps" not in self.tests:
             return self, engine, []
@@ -87,9 +87,9 @@ class GraphLevel(Level):
         return _claimed(circuit.mlps, circuit) if moves else []
 
     def pools(self, circuit: Circuit, graph: Graph) -> Iterable[Pool]:
-        """A head is replaced from its layer. A free head is no candidate, or the random circuit would claim fewer."""
-        for layer, heads in groupby(_claimed(circuit.heads, circuit), key=self.layer):
-            candidates = (head(layer, index) for index in range(graph.n_heads))
+        """A head is replaced from its mixer. A free head is no candidate, or the random circuit would claim fewer."""
+        for mixer, heads in groupby(_claimed(circuit.heads, circuit), key=graph.component_of.__getitem__):
+            candidates = (node for node in graph.heads_in(mixer.layer) if graph.component_of[node] is mixer)
             yield Pool(list(heads), [node for node in candidates if node not in circuit.free])
 
     def random_like(self, circuit: Circuit, graph: Graph, rng: random.Random) -> Circuit:
@@ -178,5 +178,4 @@ def _claimed(nodes: Iterable[Node], circuit: Circuit) -> list[Node]:
 
 
 def _corrupted(clean: Run, twin: Run, circuit: Circuit, edges: Iterable[Edge]) -> Run:
-    clean.selection.engine.model.require_edges()
     return clean.patch(circuit.edge_sites(edges), twin)

@@ -57,7 +57,7 @@ class LatentLevel(Level):
         from ..engine.readings.latents import surveys
 
         if (bases := self.find_bases(engine, circuit, settings)) != engine.bases(self.kind):
-            engine = with_bases(engine, tuple(bases.items()))
+            engine = _with_bases(engine, tuple(bases.items()))
         level = replace(
             self, bases=bases, activity=lambda: {n: s.activity for n, s in surveys(engine, self.kind).items()}
         )
@@ -78,7 +78,9 @@ class LatentLevel(Level):
                 raise InputError(f"In the pathway {pathway} no sender comes before a receiver. Turn it round.")
 
     def _why_absent(self, unit: Latent) -> str:
-        return f"{unit} is not in the model, which has layers 0 to {len(self.bases) - 1}."
+        layers = [basis.layer for basis in self.bases.values()]
+        listed = f"0 to {layers[-1]}" if layers == list(range(len(layers))) else " ".join(map(str, layers))
+        return f"{unit} is not in the model, which has {self.name} in layers {listed}."
 
     def can_spare(self, unit: Unit, circuit: Circuit) -> bool:
         """A node cannot be spared, since latents may lie in any."""
@@ -255,12 +257,21 @@ class LatentLevel(Level):
 
 
 class NeuronLevel(LatentLevel):
-    """The neurons of all MLPs. An MLP stands for all its neurons, as L3N* does."""
+    """The neurons of all MLPs but mixtures of experts. An MLP stands for all its neurons, as L3N* does."""
 
     kind = Neuron
 
     def find_bases(self, engine: "Engine", circuit: Circuit, settings: Settings) -> Mapping[Latent, "Basis"]:
         return engine.bases(Neuron)
+
+    def caveats(self, circuit: Circuit, graph: Graph) -> list[Caveat]:
+        if not (others := [node for node in graph.mlps if Neuron(node.layer, EVERY) not in self.bases]):
+            return []
+        text = (
+            f"These MLPs are not one layer of neurons, as mixtures of experts are not, so they always run and can "
+            f"carry the task past every neuron: {' '.join(map(str, others))}."
+        )
+        return [Caveat("untested_parts", text)]
 
     def can_spare(self, unit: Unit, circuit: Circuit) -> bool:
         """Nodes other than MLPs always run."""
@@ -268,7 +279,8 @@ class NeuronLevel(LatentLevel):
 
     def _spelt_out(self, units: Iterable[Unit]) -> Iterator[Latent]:
         def as_neurons(unit: Unit) -> Unit:
-            return Neuron(unit.layer, EVERY) if isinstance(unit, Node) and unit.kind == Kind.MLP else unit
+            is_dense = isinstance(unit, Node) and unit.kind == Kind.MLP and Neuron(unit.layer, EVERY) in self.bases
+            return Neuron(unit[0], EVERY) if is_dense else unit
 
         return super()._spelt_out(map(as_neurons, units))
 
@@ -279,5 +291,5 @@ def _as_latent(unit: Unit) -> Latent:
 
 
 @remembered
-def with_bases(engine: "Engine", bases: tuple[tuple[Latent, "Basis"], ...]) -> "Engine":
+def _with_bases(engine: "Engine", bases: tuple[tuple[Latent, "Basis"], ...]) -> "Engine":
     return engine.on(engine.prompts, dict(bases))

@@ -60,9 +60,15 @@ class NodeLevel(GraphLevel):
     def attributions(
         self, selection: Selection, circuit: Circuit, gradient: "Gradient"
     ) -> tuple[Sequence[Unit], Array]:
-        """A node's attribution is the sum of those of its outgoing edges."""
+        """A node's attribution is the sum of those of its outgoing edges, which other parts of a search need too."""
+        from ..engine.gradients.latents import cell_attributions
+
         universe, columns = self.universe(selection.graph), {node: n for n, node in enumerate(selection.graph.senders)}
-        return universe, sender_scores(selection, gradient)[:, [columns[node] for node in universe]]
+        if selection.engine.model.has_edges:
+            return universe, sender_scores(selection, gradient)[:, [columns[node] for node in universe]]
+        kinds = {node.kind for node in universe}
+        cells = {kind: selection.read(cell_attributions, kind, (None,), gradient).values for kind in kinds}
+        return universe, np.stack([cells[kind][:, layer, 0, index] for layer, kind, index in universe], axis=1)
 
     def switches(self, run: Run) -> dict[Unit, Array]:
         from ..engine.gradients.latents import switch_attributions

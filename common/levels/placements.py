@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 from ..circuits.circuit import Circuit, nodes_of
 from ..prompts.pairs import WIDE_PARTS, Example
 from ..prompts.positions import aligned_positions, reachable
-from ..units.graph import LOGITS, Edge, Graph, Kind, Node, mlp
+from ..units.graph import LOGITS, Edge, Graph, Kind, Node
 from ..units.sites import Member
 
 T = TypeVar("T")
@@ -129,8 +129,8 @@ class Placements:
         return moving, _Row([one for one in others if one in moving.values()], others)
 
     def _is_dead(self, stand_ins: Mapping[Member, Member], labels: Mapping[str, str]) -> bool:
-        """Nothing reads the last MLP before the last token, so a circuit of that alone would flatter any claim."""
-        if set(stand_ins.values()) != {mlp(self._graph.n_layers - 1)}:
+        """MLPs after the last heads act only at the last token. Elsewhere they would flatter any claim."""
+        if not all(node > self._graph.heads[-1] for node in stand_ins.values()):
             return False
         sites = self._circuit.sites(self._moving)
         return all(at and not self._positions.is_last(labels.get(at, at)) for _, at in sites)

@@ -15,7 +15,7 @@ from ..stats.arithmetic import Array
 from ..stats.effects import Effect
 from ..stats.estimates import Estimate, stack
 from ..stats.ranks import spearman
-from ..units.graph import QKV, Edge, Graph, Kind, Node, head, mlp
+from ..units.graph import QKV, Edge, Graph, Kind, Node
 from ..units.sites import Site
 
 CHECKED_ITEMS = 32  # for the comparison with exact patching
@@ -108,12 +108,7 @@ def _claimed_nodes(experiment: Experiment) -> list[ClaimedPart]:
 
 
 def _ports(graph: Graph) -> list[tuple[Node, str]]:
-    ports = []
-    for layer in range(graph.n_layers):
-        ports += [(head(layer, index), name) for index in range(graph.n_heads) for name in (*QKV, _OUTPUT)]
-        if graph.has_mlps:
-            ports.append((mlp(layer), _OUTPUT))
-    return ports
+    return [(node, name) for node in graph.component_of for name in (*QKV * (node.kind == Kind.HEAD), _OUTPUT)]
 
 
 def _node_kinds(graph: Graph) -> Array:

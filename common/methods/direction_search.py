@@ -9,7 +9,7 @@ import numpy as np
 from ..circuits.circuit import Circuit, Role
 from ..errors import InputError
 from ..experiment.experiment import Experiment
-from ..levels.directions import able_to_patch, widths_at
+from ..levels.directions import widths_at
 from ..stats.arithmetic import Array
 from ..stats.estimates import prepare
 from ..units.directions import Direction, SiteName, VectorSource
@@ -42,7 +42,7 @@ def find_directions(experiment: Experiment, site: SiteName, at: str | None, meth
     if rank >= min(widths.values()):
         raise InputError(f"--rank is {rank}, and {site} has only {min(widths.values())} dimensions. Lower it.")
     wholes = {layer: Direction.whole(site.point(layer)) for layer in widths}
-    experiment = replace(experiment, engine=able_to_patch(experiment.engine, list(wholes.values())))
+    experiment.engine.admit(wholes.values())
     if method == "das":
         sizes = {Site(wholes[layer], at): width for layer, width in widths.items()}
         found = train_directions(experiment.engine, experiment.rows, sizes, rank, experiment.settings.seed)

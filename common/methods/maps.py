@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from ..experiment.experiment import Experiment
+from ..experiment.measurement import Grid
 from ..experiment.options import Option
 from ..prompts.alignment import differing
 from ..prompts.positions import aligned_positions, reachable, shared_token
 from ..stats.effects import Effect
 from ..stats.estimates import Estimate, prepare
+from ..units.graph import Node, head
 from ..units.sites import Site
 
 STRONGEST = 10
@@ -17,7 +19,7 @@ Direction = Annotated[
     Literal["denoise", "noise"] | None,
     Option(
         "denoise restores a value in the twin's run; noise corrupts it in the prompt's. "
-        "[default: denoise; noise in path_map, and with --twins none]"
+        "[default: denoise; noise for paths, and with --twins none]"
     ),
 ]
 
@@ -65,3 +67,10 @@ def strongest(cells: Mapping[Any, Estimate], count: int = STRONGEST) -> dict[Any
 
 def named_strongest(cells: Mapping[Any, Estimate], count: int = 4) -> str:
     return ", ".join(f"{name} ({cell:z.2f})" for name, cell in strongest(cells, count).items())
+
+
+def grid_of_heads(cells: Mapping[Node, Estimate], label: str, n_layers: int = 0) -> Grid:
+    """Lay heads out by layer. A cell is empty where a layer has fewer heads than another."""
+    layers, columns = range(max(n_layers, max(cells).layer + 1)), range(1 + max(node.head for node in cells))
+    values = [[cells.get(head(layer, index)) for index in columns] for layer in layers]
+    return Grid(("layer", "head"), layers, columns, values, label)

@@ -8,7 +8,7 @@ from ..experiment.experiment import Experiment
 from ..prompts.pairs import END, START
 from ..prompts.positions import aligned_positions
 from ..stats.estimates import Estimate, Sample
-from ..units.graph import Node
+from ..units.graph import LOGITS, Node
 
 ANSWER = "answer"  # what `copies` and `suppresses` may name besides a label
 _UNLABELLED = 8  # positions
@@ -21,10 +21,11 @@ def position_of(experiment: Experiment, role: Role) -> str:
 
 def rule_scores(experiment: Experiment, role: Role) -> dict[str, Sample]:
     """Return how well each of the model's heads follows each rule that the role declares."""
-    from ..engine.readings.nodes import attention, copying
+    from ..engine.readings.nodes import attention, copying, require_attention
 
     read, rules = experiment.selection.read, {}
     if role.attends_to:
+        require_attention(experiment.model, role.heads)
         # All roles' links are read in one pass.
         roles = [other for other in experiment.roles if other.attends_to]
         links = sorted({(position_of(experiment, r), _present(experiment, to)) for r in roles for to in r.attends_to})
@@ -32,18 +33,20 @@ def rule_scores(experiment: Experiment, role: Role) -> dict[str, Sample]:
         rules["attention"] = read(attention, tuple(links)).map(lambda values: values[:, own].sum(1))
     for name, label, sign in (("copying", role.copies, 1), ("suppression", role.suppresses, -1)):
         if label:
-            experiment.model.require_edges()
+            experiment.model.require_edges(into=[LOGITS])
             rules[name] = read(copying, position_of(experiment, role), _copied(experiment, label)) * sign
     return rules
 
 
 def above_outsiders(experiment: Experiment, means: Estimate, role: Role) -> dict[Node, Estimate]:
-    """Return how far each head's score on a rule lies above the 95th percentile of the heads outside the circuit."""
-    heads = experiment.graph.heads
-    if not (outside := [index for index, other in enumerate(heads) if other not in experiment.circuit.heads]):
-        raise NotApplicable("No rule can be compared with outside heads, since the circuit has all. Claim fewer.")
-    bar = means[outside].map(lambda others: np.quantile(others, 0.95, axis=1))
-    return {head: means[heads.index(head)] - bar for head in role.heads}
+    """Return how far each head's score on a rule lies above the 95th percentile of its kind outside the circuit."""
+    graph, bars = experiment.graph, {}
+    for attends in set(map(graph.attends, role.heads)):
+        alike = ((index, other) for index, other in enumerate(graph.heads) if graph.attends(other) == attends)
+        if not (outside := [index for index, other in alike if other not in experiment.circuit.heads]):
+            raise NotApplicable("No rule can be compared with outside heads, since the circuit has all. Claim fewer.")
+        bars[attends] = means[outside].map(lambda others: np.quantile(others, 0.95, axis=1))
+    return {head: means[graph.heads.index(head)] - bars[graph.attends(head)] for head in role.heads}
 
 
 def _copied(experiment: Experiment, label: str) -> str | None:

@@ -40,8 +40,10 @@ def unit_scores(
 
 
 def default_scores(experiment: Experiment) -> tuple[Method, Sequence[Unit], Array]:
-    """Score by EAP-IG or, if that does not apply and the units are few, by exact patching. Also say which it was."""
+    """Score by EAP-IG or, if it lacks edges or a gradient and the units are few, by exact patching. Also say which."""
     try:
+        if experiment.level.has_few_units:
+            experiment.model.require_edges()
         return "eap-ig", *unit_scores(experiment, "eap-ig")
     except NotApplicable:
         if not experiment.level.has_few_units:

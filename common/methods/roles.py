@@ -3,7 +3,7 @@
 1. Heads that act at one position, feed the same kind of input and attend alike make a role (`profiles`). Those of
    groups with little effect are put together.
 2. A role keeps its position unless the circuit loses much of its faithfulness by it.
-3. It gets the rules that most of its heads follow, as `operation_specification` judges them.
+3. It gets the rules that most of its heads follow better than outside heads do.
 4. It carries the variables whose change in a donor matters.
 5. A pathway is claimed where the edges between two roles have a notable share of the gap.
 """

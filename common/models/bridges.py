@@ -22,7 +22,10 @@ from .skeletons import skeleton
 from .stand_in import numbering_tokenizer
 from .user_hooks import passed_by, require_idle
 
+# Mamba-2 pads every prompt to a whole chunk, which changes no result and at the usual 256 tokens takes gigabytes.
+_SCAN_CHUNK = 32
 _PROCESSOR_LOADER = "transformer_lens.model_bridge.sources.transformers.source.load_modality_processor"
+_LIBRARY_CHECK = "transformer_lens.model_bridge.architecture_adapter.ArchitectureAdapter._check_required_libraries"
 
 
 def booted(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device | None) -> tuple[Any, Any, list[str]]:
@@ -64,12 +67,20 @@ def is_bridge(model: Any) -> bool:
 
 
 def _boot(name: str, **options: Any) -> Any:
-    """We read only text, and where a processor of images fails to load, TransformerLens would install torchvision.
+    """We read only text. For a vision tower, TransformerLens would ask for torchvision or even install it.
 
     It also draws random weights for modules that it then fills, which must not move the user's generator.
     """
-    with patch(_PROCESSOR_LOADER), torch.random.fork_rng(devices=[]):
-        return TransformerBridge.boot_transformers(name, **options)
+    with patch(_PROCESSOR_LOADER), patch(_LIBRARY_CHECK), torch.random.fork_rng(devices=[]):
+        bridge = TransformerBridge.boot_transformers(name, **options)
+    for parent in list(bridge.original_model.modules()):
+        for child, module in list(parent.named_children()):
+            # Where the config of a Granite hybrid names no kind of positions, it wraps a rotary embedding that is None.
+            if child == "rotary_emb" and getattr(module, "original_component", module) is None:
+                parent._modules[child], bridge.cfg.positional_embedding_type = None, "none"
+        if isinstance(vars(parent).get("chunk_size"), int):
+            parent.chunk_size = min(parent.chunk_size, _SCAN_CHUNK)
+    return bridge
 
 
 def _boot_without_tokenizer(name: str, **options: Any) -> Any:

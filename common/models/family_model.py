@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..units.graph import Graph
+from ..units.components import Component, Computes
+from ..units.graph import Graph, Node
 from ..units.hook_points import HookPoint, Signal
 from .borrowed import Borrowed
 from .compute.attention import unrounded_attention
 from .compute.unembedding import Unembedding
+from .hooked import Wrapped
 from .model import Model, on_own_device
 
 
@@ -32,29 +34,36 @@ class FamilyModel(Model):
         config = own.config.get_text_config()
         sizes = config.hidden_size, config.vocab_size, config.max_position_embeddings
         super().__init__(own, tokenizer, sizes, name, revision, caveats, borrowed)
-        self._layers = self.blocks.layers
-        self.graph = Graph(len(self._layers), config.num_attention_heads, self.blocks.parallel)
-        self.d_head, self._hooked = self._layers[0].d_head, list[Model]()
+        self._layers, self._hooked, components = self.blocks.layers, list[Model](), []
+        for index, layer in enumerate(self._layers):
+            # A norm after attention would scale the output's bias, though that belongs to no head.
+            adds_straight = layer.norm_after_attention is None or layer.out.bias is None
+            components.append(Component(index, Computes.ATTENTION, layer.n_heads, layer.d_head, adds_straight))
+            components.append(Component(index, Computes.MLP, 1, self.width, adds_straight))
+        self.graph = Graph(tuple(components), self.blocks.parallel)
 
     @property
-    def bridge(self) -> Any:
+    def wrapped(self) -> Wrapped:
         if not self._hooked:
             from .bridges import hooked_copy
 
             with self.in_use():
                 self._hooked.append(hooked_copy(self.own, self.tokenizer, self.name))
-        return self._hooked[0].bridge
+        return self._hooked[0].wrapped
 
     @property
     def prepends_bos(self) -> bool:
         return self.blocks.family.prepends_bos and self.has_bos
 
-    @property
-    def has_edges(self) -> bool:
+    def takes_edges(self, receiver: Node) -> bool:
         """Hooks may be in use because the model is not what its family says. Its trial run then has the last word."""
         if self.couples_heads:
-            return self._layers[0].out.bias is None  # which the norm would scale, though it belongs to no head
-        return all(hooked.has_edges for hooked in self._hooked)
+            return self.graph.components[0].adds_straight
+        return all(hooked.takes_edges(receiver) for hooked in self._hooked)
+
+    @property
+    def has_midstream(self) -> bool:
+        return not self.graph.parallel and all(hooked.has_midstream for hooked in self._hooked)
 
     @property
     def is_causal(self) -> bool:
@@ -87,13 +96,11 @@ class FamilyModel(Model):
     def first_stream(self, tokens: Tensor) -> Tensor:
         return self.blocks.embed(tokens, torch.arange(tokens.shape[1], device=tokens.device))
 
-    def attention_patterns(self, tokens: Tensor) -> list[Tensor]:
-        with unrounded_attention(self.dtype):
-            return list(self.own.get_decoder()(tokens, use_cache=False, output_attentions=True).attentions)
-
     def output_weight(self, layer: int) -> Tensor:
         weight, gain = self._layers[layer].out.weight.T, self.gain_after(Signal.HEADS.at(layer))
-        return torch.unflatten(weight if gain is None else weight * gain.to(weight), 0, (self.graph.n_heads, -1))
+        return torch.unflatten(
+            weight if gain is None else weight * gain.to(weight), 0, (self._layers[layer].n_heads, -1)
+        )
 
     def gain_after(self, point: HookPoint) -> Tensor | None:
         layer = self._layers[point.layer]

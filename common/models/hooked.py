@@ -1,34 +1,22 @@
-"""One forward pass through TransformerLens's hooks. No other module knows TransformerLens's names for them."""
+"""One forward pass through a model that TransformerLens wraps, with hooks on any of its components' vectors."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..units.graph import LOGITS, QKV
+from ..units.components import Component
+from ..units.graph import LOGITS, QKV, Graph
 from ..units.hook_points import HookPoint, Signal
 from .compute.attention import unrounded_attention
+from .taps import Function, bridge_logits, tapped
 
-_NAMES = {
-    Signal.STREAM: "hook_in",
-    Signal.QUERIES: "attn.q.hook_out",
-    Signal.KEYS: "attn.k.hook_out",
-    Signal.HEADS: "attn.hook_z",
-    Signal.ATTENTION: "attn.hook_out",
-    Signal.ATTENTION_ADDED: "hook_attn_out",
-    Signal.MIDSTREAM: "hook_attn_out",
-    Signal.MLP_STREAM: "ln2.hook_in",
-    Signal.NORMALIZED: "ln2.hook_normalized",
-    Signal.MLP_INPUT: "mlp.hook_in",
-    Signal.NEURONS: "mlp.out.hook_in",  # hook_post would be the output of a mixture of experts
-    Signal.MLP: "mlp.hook_out",
-    Signal.MLP_ADDED: "hook_mlp_out",
-}
+_ADDED = (Signal.ATTENTION_ADDED, Signal.MIDSTREAM, Signal.MLP_ADDED)
 
 
 class Hook(NamedTuple):
@@ -66,11 +54,20 @@ def _keep(kept: dict[HookPoint, Tensor], point: HookPoint, vector: Tensor, place
     return vector
 
 
+class Wrapped(NamedTuple):
+    """A TransformerBridge, and its components with the places at which they are hooked."""
+
+    bridge: Any
+    graph: Graph
+
+
 class HookedPass:
     """Runs the model on some tokens with hooks. A hook at a point that the model lacks is never called."""
 
-    def __init__(self, bridge: Any, tokens: Int[Tensor, "rows width"], hooks: Iterable[Hook] = ()) -> None:
-        self._bridge, self._tokens = bridge, tokens
+    def __init__(
+        self, wrapped: Wrapped, tokens: Int[Tensor, "rows width"], hooks: Iterable[Hook] = (), **inputs: Tensor
+    ) -> None:
+        (self._bridge, self._graph), self._tokens, self._inputs = wrapped, tokens, inputs
         self.places = torch.arange(tokens.numel(), device=tokens.device)
         self._hooks = Hooks(hooks, self.places)
         self._calls: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
@@ -78,21 +75,31 @@ class HookedPass:
         self._repeating = self._ends_early = False
 
     def logits(self) -> Float[Tensor, "rows width vocabulary"]:
-        blocks, known = self._bridge.blocks, self._bridge.hook_dict
-        points = {*self._hooks.points, *map(Signal.STREAM.at, range(len(blocks)))}
-        points |= {Signal.HEADS.at(layer) for layer, signal in points if signal == Signal.HEAD_INPUTS}
-        functions: list[tuple[str, Callable[[Tensor], Tensor]]] = [("ln_final.hook_in", self._final)]
-        for point in sorted(point for point in points if point.layer < len(blocks) and point.signal in _NAMES):
-            lacks_norm = point.signal == Signal.MLP_STREAM and _reads_raw_stream(blocks[point.layer])
-            name = _NAMES[Signal.MLP_INPUT if lacks_norm else point.signal]
-            functions.append((f"blocks.{point.layer}.{name}", partial(self._at, point)))
         with ExitStack() as cleanup:
-            for layer, block in enumerate(blocks):
-                before = partial(self._before_attention, layer)
-                cleanup.enter_context(block.attn.register_forward_pre_hook(before, with_kwargs=True))
-            hooks = [(name, partial(self._flat, function)) for name, function in functions if name in known]
-            with self._bridge.hooks(fwd_hooks=hooks):
-                return bridge_logits(self._bridge, self._tokens)
+            for layer, block in enumerate(self._bridge.blocks):
+                if "attn" in block._modules:
+                    before = partial(self._before_attention, layer)
+                    cleanup.enter_context(block.attn.register_forward_pre_hook(before, with_kwargs=True))
+            with tapped(self._bridge, self._functions(cleanup), self._tokens.shape):
+                return bridge_logits(self._bridge, self._tokens, **self._inputs)
+
+    def _functions(self, cleanup: ExitStack) -> Iterator[tuple[str, Function]]:
+        graph, points = self._graph, set(self._hooks.points)
+        points |= {Signal.HEADS.at(layer) for layer, signal in points if signal == Signal.HEAD_INPUTS}
+        yield "ln_final.hook_in", partial(self._flat, self._final)
+        for layer in range(graph.n_layers):
+            yield f"blocks.{layer}.hook_in", partial(self._flat, partial(self._at, Signal.STREAM.at(layer)))
+        for point in sorted(points):
+            owners = [one for one in graph.components if one.layer == point.layer and point.signal in one.hooked_at]
+            if point.signal == Signal.HEADS and len(owners) > 1:
+                joined = _JoinedHeads(owners, partial(self._hooks, point))
+                yield from joined.functions(self._bridge.blocks[point.layer].original_component, cleanup)
+            elif owners:
+                names, function = owners[0].hooked_at[point.signal], cast(Function, partial(self._at, point))
+                if point.signal in _ADDED:
+                    function = _Sum(len(names), owners[0].scale, function)
+                is_by_key = point.signal in (Signal.SCORES, Signal.PATTERN)
+                yield from ((name, partial(_by_query if is_by_key else self._flat, function)) for name in names)
 
     def final_stream(self) -> Float[Tensor, "tokens d"]:
         """Return what the logits read. The pass ends there."""
@@ -159,7 +166,7 @@ class HookedPass:
             attention.forward(*args, **kwargs)
         return outputs[0].reshape(qkv[0].shape)
 
-    def _flat(self, function: Callable[[Tensor], Tensor], value: Tensor, hook: Any) -> Tensor:
+    def _flat(self, function: Function, value: Tensor) -> Tensor:
         return value if self._repeating else function(value.reshape(len(self.places), -1)).reshape(value.shape)
 
     def _at(self, point: HookPoint, vector: Tensor) -> Tensor:
@@ -167,16 +174,17 @@ class HookedPass:
             stream = self._stream.to(vector.device)
             return self._hooks(point, stream + vector) - stream
         if point.signal == Signal.HEADS:
-            vector = vector.unflatten(1, (self._bridge.cfg.n_heads, -1)) if self._rerouted is None else self._rerouted
+            own = vector.unflatten(1, (len(self._graph.heads_in(point.layer)), -1))
+            vector, self._rerouted = own if self._rerouted is None else self._rerouted, None
         vector = self._hooks(point, vector)
         if point.signal == Signal.STREAM:
             self._stream: Tensor = vector
         return vector
 
     def _before_attention(self, layer: int, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._calls[layer], self._rerouted = (args, kwargs), None
+        self._calls[layer] = args, kwargs
         if (point := Signal.HEAD_INPUTS.at(layer)) in self._hooks.points:
-            copies = self._stream[:, None, None].expand(-1, self._bridge.cfg.n_heads, len(QKV), -1)
+            copies = self._stream[:, None, None].expand(-1, len(self._graph.heads_in(layer)), len(QKV), -1)
             self._rerouted = self.attend(layer, self._hooks(point, copies))
 
     def _final(self, stream: Tensor) -> Tensor:
@@ -186,25 +194,62 @@ class HookedPass:
         return stream
 
 
-def bridge_logits(bridge: Any, tokens: Int[Tensor, "rows width"]) -> Float[Tensor, "rows width vocabulary"]:
-    with unrounded_attention(next(bridge.original_model.parameters()).dtype):
-        logits: Tensor = bridge(tokens, use_cache=False)
-    return logits
+def _by_query(function: Function, value: Float[Tensor, "rows heads queries keys"]) -> Tensor:
+    return torch.unflatten(function(value.transpose(1, 2).flatten(0, 1)), 0, (len(value), -1)).transpose(1, 2)
+
+
+class _Sum:
+    """Shows a function what some modules add to the stream together. The last to run gives the result for all."""
+
+    def __init__(self, count: int, scale: float, function: Function) -> None:
+        self._count, self._scale, self._function, self._parts = count, scale, function, list[Tensor]()
+
+    def __call__(self, part: Tensor) -> Tensor:
+        self._parts.append(part)
+        if len(self._parts) < self._count:
+            return torch.zeros_like(part)
+        total, self._parts = sum(self._parts[1:], self._parts[0]), []
+        if self._scale == 1:
+            return self._function(total)
+        new = self._function(added := total * self._scale)
+        return total if new is added else new / self._scale
+
+
+class _JoinedHeads:
+    """Shows a function the heads of a layer's several mixers as one vector.
+
+    One mixer has written its output before the next has its heads. So the block is first run until all are known.
+    """
+
+    def __init__(self, mixers: Sequence[Component], function: Function) -> None:
+        self._mixers, self._function = mixers, function
+        self._own: dict[int, Tensor] = {}
+        self._new: Sequence[Tensor] = ()
+
+    def functions(self, block: Any, cleanup: ExitStack) -> list[tuple[str, Function]]:
+        cleanup.enter_context(block.register_forward_pre_hook(self._gather, with_kwargs=True))
+        return [(one.hooked_at[Signal.HEADS][0], partial(self._of_mixer, n)) for n, one in enumerate(self._mixers)]
+
+    def _gather(self, block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        with suppress(_Reached):
+            block.forward(*args, **kwargs)
+        widest = max(one.width for one in self._mixers)
+        parts = (self._own[n].reshape(-1, one.n_units, one.width) for n, one in enumerate(self._mixers))
+        joined = torch.cat([torch.nn.functional.pad(part, (0, widest - part.shape[2])) for part in parts], dim=1)
+        self._new = torch.split(self._function(joined), [one.n_units for one in self._mixers], dim=1)
+
+    def _of_mixer(self, number: int, heads: Tensor) -> Tensor:
+        if self._new:
+            return self._new[number][..., : self._mixers[number].width].reshape(heads.shape)
+        self._own[number] = heads
+        if len(self._own) == len(self._mixers):
+            raise _Reached
+        return heads
 
 
 def _reads_raw_stream(block: Any) -> bool:
     """OLMo-2 does. Its only norms come after attention and the MLP, and across all heads' queries and keys."""
     return "ln1_post" in block.submodules and "ln1" not in block.submodules
-
-
-def attention_patterns(bridge: Any, tokens: Int[Tensor, "rows width"]) -> list[Float[Tensor, "rows heads query key"]]:
-    """Return a pattern for each layer, or none if the model does not expose them."""
-    patterns: list[Tensor] = []
-    names = (f"blocks.{layer}.attn.hook_pattern" for layer in range(len(bridge.blocks)))
-    hooks = [(name, lambda pattern, hook: patterns.append(pattern)) for name in names if name in bridge.hook_dict]
-    with bridge.hooks(fwd_hooks=hooks):
-        bridge_logits(bridge, tokens)
-    return patterns
 
 
 class _Reached(Exception):

@@ -1,39 +1,42 @@
 """Any decoder that TransformerLens can wrap, and what a trial run through its hooks shows about its wiring."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError, NotApplicable
-from ..units.graph import Graph
+from ..units.components import Component, Computes
+from ..units.graph import Graph, Kind, Node, mlp
 from ..units.hook_points import HookPoint, Signal, outputs_and_streams
+from .anatomy import components_of
 from .borrowed import Borrowed
 from .compute.attention import unrounded_attention
 from .compute.unembedding import Unembedding
-from .hooked import Hook, HookedPass, attention_patterns, bridge_logits, first_stream, keeping
+from .hooked import Hook, HookedPass, Wrapped, first_stream, keeping
 from .model import Model, on_own_device
+from .taps import bridge_logits, module_at
 
-_MIXER = (
-    "Each layer has a recurrent mixer beside its heads. It is no unit of any circuit and is never patched, so it can "
-    "carry the task past every head."
+_TOKENS_LATER = (
+    "The layers of this model also get each token's embedding directly. That path is no unit of any circuit and is "
+    "never patched, so it can carry a token past a patch of the stream."
 )
+# What an odd model raises when a projection is quantized, absent or of another shape, as when it also gives a gate.
+_UNREADABLE = (NotApplicable, RuntimeError, ValueError, AttributeError)
 
 
-class _Trial:
-    """A run that keeps the streams, the nodes' outputs and what the MLPs read, in a list for each signal."""
+class _Trial(dict[HookPoint, Tensor]):
+    """The streams, the nodes' outputs and what the MLPs read in one run."""
 
-    def __init__(self, bridge: Any, tokens: Tensor, edits: Sequence[Hook] = ()) -> None:
-        n_layers, kept = len(bridge.blocks), dict[HookPoint, Tensor]()
-        points = [*outputs_and_streams(n_layers), *map(Signal.MLP_STREAM.at, range(n_layers))]
-        run = HookedPass(bridge, tokens, [*keeping(points, kept), *edits])
+    def __init__(self, wrapped: Wrapped, tokens: Tensor, edits: Sequence[Hook] = ()) -> None:
+        n_layers = wrapped.graph.n_layers
+        inner = (signal.at(n) for n in range(n_layers) for signal in (Signal.ATTENTION_ADDED, Signal.MLP_STREAM))
+        run = HookedPass(wrapped, tokens, [*keeping([*outputs_and_streams(n_layers), *inner], self), *edits])
         self.logits, self.attend = run.logits(), run.attend
-        self.streams, self.heads, self.mlp_inputs, self.mlps = (
-            [vector for point, vector in kept.items() if point.signal == signal]
-            for signal in (Signal.STREAM, Signal.HEADS, Signal.MLP_STREAM, Signal.MLP_ADDED)
-        )
 
 
 class HookedModel(Model):
@@ -49,51 +52,91 @@ class HookedModel(Model):
         borrowed: Borrowed | None = None,
     ) -> None:
         """`unwrapped` is the Hugging Face model before TransformerLens rebuilt its modules, on the same weights."""
-        self._bridge, self._unwrapped, config = bridge, unwrapped, bridge.cfg
+        self.bridge, self._unwrapped, config = bridge, unwrapped, bridge.cfg
         sizes = int(config.d_model), int(config.d_vocab), int(config.n_ctx)
         super().__init__(bridge.original_model, bridge.tokenizer, sizes, name, revision, caveats, borrowed)
-        unsupported = InputError(
-            f"{name} is not a decoder with attention heads in every layer. Choose another --model."
-        )
-        if not hasattr(bridge, "blocks") or not all(hasattr(block, "attn") for block in bridge.blocks):
+        unsupported = InputError(f"{name} is not a decoder whose heads can be patched. Choose another --model.")
+        if not hasattr(bridge, "blocks"):
             raise unsupported
         try:
             with torch.no_grad(), self.in_use():
-                self._trial = _Trial(bridge, self.trial_tokens)
-                patterns = attention_patterns(bridge, self.trial_tokens)
-                # These heads write something whatever the tokens, which shows whether the MLPs read them.
-                nudges = [Hook(Signal.HEADS.at(layer), lambda heads, _: heads + 1) for layer in range(config.n_layers)]
-                other_last = (self.trial_tokens[:, -1:] + 1) % config.d_vocab
-                altered = _Trial(bridge, torch.cat([self.trial_tokens[:, :-1], other_last], 1), nudges)
+                self.graph = Graph(tuple(components_of(bridge, self.trial_tokens)))
+                mixers = [one for one in self.graph.components if one.computes is not Computes.MLP]
+                is_listed = len({one.layer for one in self.graph.components}) == len(bridge.blocks)
+                if not (is_listed and mixers and all(one.width for one in mixers)):
+                    raise unsupported
+                self._try()
+        except InputError:
+            raise
         except Exception as error:
             fault = str(error).partition("\n")[0][:200]
             raise InputError(
                 f"{name} does not run with hooks on its heads and MLPs ({fault}). Choose another --model."
             ) from error
-        if len(self._trial.heads) != config.n_layers:
-            raise unsupported
-        if any(pattern.shape[1] != config.n_heads for pattern in patterns):
-            raise InputError(f"The layers of {name} do not all have {config.n_heads} heads. Choose another --model.")
-        before, after = (trial.heads[0][: self.trial_tokens.shape[1] - 1] for trial in (self._trial, altered))
-        self._is_causal = not before.isfinite().all() or self.agree(before, after)
         if self._is_encoder:
             raise unsupported  # an encoder predicts a masked token, and we would read its last one
-        parallel = bool(altered.mlp_inputs) and all(
-            torch.equal(read.cpu(), stream.cpu())
-            for read, stream in zip(altered.mlp_inputs, altered.streams, strict=False)
-        )
-        self.graph = Graph(config.n_layers, config.n_heads, parallel, len(self._trial.mlps) == config.n_layers)
-        self.d_head = self.d_heads[0]
-        if any("mamba" in block.submodules for block in bridge.blocks):
-            self.caveats = [*caveats, _MIXER]
+        self.caveats = [*caveats, *[_TOKENS_LATER] * self._reads_tokens_later]
+
+    def _try(self) -> None:
+        """Find out whether the model is causal, what its MLPs read, and which components add straight to the stream."""
+        tokens, graph = self.trial_tokens, self.graph
+        trial = self._trial = _Trial(self.wrapped, tokens)
+        # These heads write something whatever the tokens, which shows whether the MLPs read them.
+        nudges = [Hook(Signal.HEADS.at(layer), lambda heads, _: heads + 1) for layer in range(graph.n_layers)]
+        others = torch.cat([tokens[:, :-1], (tokens[:, -1:] + 1) % self.vocabulary], 1)
+        altered = _Trial(self.wrapped, others, nudges)
+        before, after = (one[graph.heads[0].vector][: tokens.shape[1] - 1] for one in (trial, altered))
+        self._is_causal = not before.isfinite().all() or self.agree(before, after)
+        first = Hook(Signal.STREAM.at(0), lambda *_: trial[Signal.STREAM.at(0)])
+        logits = HookedPass(self.wrapped, others, [first]).logits()
+        self._reads_tokens_later = not logits.allclose(trial.logits, self._tolerance, self._tolerance, equal_nan=True)
+        both = [node.layer for node in graph.mlps if graph.heads_in(node.layer) and node.reads in altered]
+        inputs = ((altered[Signal.MLP_STREAM.at(n)].cpu(), altered[Signal.STREAM.at(n)].cpu()) for n in both)
+        self.graph = replace(graph, parallel=bool(both) and all(torch.equal(*pair) for pair in inputs))
+        straight = [self._adds_straight(layer) for layer in range(graph.n_layers)]
+        # If a layer has an MLP that we cannot hook, a test of the others would pass for a test of all.
+        hooked = {one.layer for one in graph.components if one.computes is Computes.MLP and one.width}
+        has_mlps = all(layer in hooked or self._has_midstream(layer) for layer in range(graph.n_layers))
+        kept = (one for one in graph.components if one.computes is not Computes.MLP or (has_mlps and one.width))
+        self.graph = replace(self.graph, components=tuple(replace(c, adds_straight=straight[c.layer]) for c in kept))
+
+    def _has_midstream(self, layer: int) -> bool:
+        """Whether the MLP, or else the next layer, reads just the stream and what the mixer adds to it."""
+        trial = self._trial
+        read = trial.get(Signal.MLP_STREAM.at(layer), trial.get(Signal.STREAM.at(layer + 1)))
+        added = trial.get(Signal.ATTENTION_ADDED.at(layer), torch.zeros(()))
+        return read is not None and self.agree(read, trial[Signal.STREAM.at(layer)].cpu() + added.cpu())
+
+    def _adds_straight(self, layer: int) -> bool:
+        """Whether the next stream is the sum of this one, each head's product with its weights, and the MLP."""
+        trial = {point: vector.cpu() for point, vector in self._trial.items() if 0 <= point.layer - layer <= 1}
+        stream = after = trial[Signal.STREAM.at(layer)]
+        if (heads := self._trial.get(Signal.HEADS.at(layer))) is not None:
+            try:
+                written, bias = torch.einsum("the,hed->td", heads, self.output_weight(layer)), self.output_bias(layer)
+            except torch.OutOfMemoryError:
+                raise
+            except _UNREADABLE:
+                return False
+            after = stream + (written if bias is None else written + bias).cpu()
+        if (added := trial.get(Signal.MLP_ADDED.at(layer))) is not None:
+            read = trial.get(Signal.MLP_STREAM.at(layer))
+            if read is None or not self.agree(read, stream if self.graph.parallel else after):
+                return False
+            after = after + added
+        return (following := trial.get(Signal.STREAM.at(layer + 1))) is not None and self.agree(following, after)
 
     @property
-    def bridge(self) -> Any:
-        return self._bridge
+    def wrapped(self) -> Wrapped:
+        return Wrapped(self.bridge, self.graph)
+
+    @cached_property
+    def has_midstream(self) -> bool:
+        return not self.graph.parallel and all(map(self._has_midstream, range(self.graph.n_layers)))
 
     @property
-    def d_heads(self) -> Sequence[int]:
-        return [heads.shape[-1] for heads in self._trial.heads]
+    def reads_tokens_later(self) -> bool:
+        return self._reads_tokens_later
 
     @property
     def is_causal(self) -> bool:
@@ -116,13 +159,14 @@ class HookedModel(Model):
     @cached_property
     @torch.no_grad()
     def has_plain_logits(self) -> bool:
-        if len(self._trial.streams) <= self.graph.n_layers or self.unembed.weight.shape[1] != self.width:
+        final = self._trial.get(Signal.STREAM.at(self.graph.n_layers))
+        if final is None or self.unembed.weight.shape[1] != self.width:
             return False
         # In half precision a mild cap would pass for rounding, so what follows the unembedding must change nothing.
         products: list[Tensor] = []
         with self.in_use(), self.bridge.unembed.register_forward_hook(lambda _, __, out: products.append(out.clone())):
             logits = bridge_logits(self.bridge, self.trial_tokens).cpu()
-            ours = self.unembed(self.final_norm(self._trial.streams[-1]))
+            ours = self.unembed(self.final_norm(final))
         return torch.equal(logits, products[0].to(logits)) and self.predict_alike(logits.flatten(0, 1), ours)
 
     @property
@@ -146,33 +190,36 @@ class HookedModel(Model):
     def first_stream(self, tokens: Tensor) -> Tensor:
         return first_stream(self.bridge, tokens)
 
-    def attention_patterns(self, tokens: Tensor) -> list[Tensor]:
-        patterns = attention_patterns(self.bridge, tokens)
-        if len(patterns) != self.graph.n_layers or not self._hooks_agree:
-            raise NotApplicable(f"The attention patterns of {self.name} cannot be read.")
-        return patterns
-
-    @cached_property
-    @torch.no_grad()
-    def _hooks_agree(self) -> bool:
-        return self.predict_alike(self.own_logits(self.trial_tokens), self._trial.logits[:, -1])
-
     def output_weight(self, layer: int) -> Tensor:
-        try:
-            weight: Tensor = self.bridge.blocks[layer].attn.W_O
-        except (NotImplementedError, ValueError) as error:
-            raise NotApplicable(
-                f"The heads' output weights of {self.name} cannot be read, as when they are quantized or differ in "
-                "size between layers. Metrics that only patch heads still apply."
-            ) from error
-        return weight.reshape(self.graph.n_heads, -1, self.width)
+        mixers, (_, widest) = self.graph.mixers_in(layer), self.graph.head_shape(layer)
+        weights = [self._output_projection(one)[0].reshape(one.n_units, -1, self.width) for one in mixers]
+        if len(weights) == 1:
+            return weights[0]
+        return torch.cat([nn.functional.pad(weight, (0, 0, 0, widest - weight.shape[1])) for weight in weights])
 
     def output_bias(self, layer: int) -> Tensor | None:
-        bias: Tensor | None = getattr(self.bridge.blocks[layer].attn, "b_O", None)
-        return bias
+        biases = [bias for one in self.graph.mixers_in(layer) if (bias := self._output_projection(one)[1]) is not None]
+        return sum(biases[1:], biases[0]) if biases else None
+
+    def _output_projection(self, mixer: Component) -> tuple[Tensor, Tensor | None]:
+        """TransformerLens knows the layouts of attention's weights, but takes all layers to have one size."""
+        path = mixer.hooked_at[Signal.HEADS][0].removesuffix(".hook_in").replace(".hook_z", ".o")
+        module = getattr(wrapper := module_at(self.bridge, path), "original_component", wrapper)
+        if type(module) is nn.Linear and module.weight.is_floating_point():
+            return module.weight.T, module.bias
+        try:
+            attention = self.bridge.blocks[mixer.layer].attn if mixer.computes is Computes.ATTENTION else module
+            return attention.W_O, getattr(attention, "b_O", None)
+        except (NotImplementedError, ValueError, AttributeError) as error:
+            raise NotApplicable(
+                f"The heads' output weights of {self.name} cannot be read, as when they are quantized. Metrics that "
+                "only patch heads still apply."
+            ) from error
 
     def down_weight(self, layer: int) -> Tensor:
-        weight: Tensor = self.bridge.blocks[layer].mlp.W_out
+        path = self.graph.component_of[mlp(layer)].hooked_at[Signal.NEURONS][0].removesuffix(".hook_in")
+        is_named = path.endswith(".out")
+        weight: Tensor = module_at(self.bridge, path[:-4]).W_out if is_named else module_at(self.bridge, path).weight.T
         return weight
 
     @torch.no_grad()
@@ -181,43 +228,42 @@ class HookedModel(Model):
         weight, bias = block.attn.W_V, block.attn.b_V
         read = block.ln1.original_component(torch.zeros_like(weight[:1, :, 0]))[0] * with_norm
         total: Tensor = read @ weight + (0 if bias is None else bias)
-        return total.repeat_interleave(self.graph.n_heads // len(total), dim=0).flatten()
+        return total.repeat_interleave(len(self.graph.heads_in(layer)) // len(total), dim=0).flatten()
+
+    def takes_edges(self, receiver: Node) -> bool:
+        return self._is_a_sum and (receiver.kind != Kind.HEAD or receiver.layer in self._layers_with_head_inputs)
 
     @cached_property
     def has_edges(self) -> bool:
-        try:
-            return self._is_wired_by_edges()
-        except torch.OutOfMemoryError:
-            raise
-        except (NotApplicable, RuntimeError, ValueError, AttributeError):
-            return False  # a projection is quantized, absent or of another shape, as when it also gives a gate
+        """The gradients of all edges are worked out a layer at a time, for layers that are all alike."""
+        kinds = Counter((one.computes, one.n_units) for one in self.graph.components)
+        return set(kinds.values()) == {self.graph.n_layers} and super().has_edges
 
-    def _is_wired_by_edges(self) -> bool:
-        trial = self._trial
-        if len(trial.streams) != self.graph.n_layers + 1:
+    @cached_property
+    def _is_a_sum(self) -> bool:
+        return all(one.adds_straight for one in self.graph.components)
+
+    @cached_property
+    def _layers_with_head_inputs(self) -> set[int]:
+        return set(filter(self._has_head_inputs, range(self.graph.n_layers)))
+
+    def _has_head_inputs(self, layer: int) -> bool:
+        """Whether the layer's attention can be repeated with a stream for each head, which no other head sees."""
+        if [one.computes for one in self.graph.mixers_in(layer)] != [Computes.ATTENTION]:
             return False
-        if not len(trial.mlp_inputs) == len(trial.mlps) == len(self.graph.mlps):
-            return False
-        for layer, block in enumerate(self.bridge.blocks):
+        trial, heads = self._trial, self._trial[Signal.HEADS.at(layer)]
+        stream = trial[Signal.STREAM.at(layer)].to(heads.device)
+        try:
+            block = self.bridge.blocks[layer]
             if not all(hasattr(block.attn, name) for name in "qkv") or not hasattr(block, "ln1"):
                 return False
-            stream, heads = trial.streams[layer].to(trial.heads[layer].device), trial.heads[layer]
-            bias = self.output_bias(layer)
             with torch.no_grad(), self.in_use():
-                written = torch.einsum("the,hed->td", heads, self.output_weight(layer)) + (0 if bias is None else bias)
-                inputs = stream[:, None, None].repeat(1, self.graph.n_heads, 3, 1)
+                inputs = stream[:, None, None].repeat(1, heads.shape[1], 3, 1)
                 repeated = trial.attend(layer, inputs)
                 inputs[:, 0] = stream.roll(1, 0)[:, None]
                 beside = trial.attend(layer, inputs)[:, 1:]  # a norm over all heads' queries would move these too
-            after = stream + written
-            if self.has_mlps:
-                if not self.agree(trial.mlp_inputs[layer], stream if self.graph.parallel else after):
-                    return False
-                after = after + trial.mlps[layer].to(stream.device)
-            if not (
-                self.agree(heads, repeated)
-                and self.agree(repeated[:, 1:], beside)
-                and self.agree(trial.streams[layer + 1], after)
-            ):
-                return False
-        return True
+        except torch.OutOfMemoryError:
+            raise
+        except _UNREADABLE:
+            return False
+        return self.agree(heads, repeated) and self.agree(repeated[:, 1:], beside)

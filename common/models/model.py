@@ -1,9 +1,10 @@
 """A loaded decoder: what the rest of the code may ask of it, however its wiring became known."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import torch
@@ -12,13 +13,14 @@ from torch import Tensor
 
 from ..errors import InputError, NotApplicable
 from ..memo import Remembering
-from ..units.graph import Graph
+from ..units.graph import LOGITS, Graph, Node
 from ..units.hook_points import HookPoint
 from .blocks import FAMILIES, Blocks
 from .borrowed import Borrowed
 from .compute.modes import usual_modes
 from .compute.products import upcast
 from .compute.unembedding import Unembedding
+from .hooked import Wrapped
 from .stand_in import numbering_tokenizer
 
 _TOKENS_FOR_SCALE = 4096
@@ -30,7 +32,6 @@ class Model(Remembering, ABC):
     """A decoder's weights and tokenizer, and how its family is wired."""
 
     graph: Graph
-    d_head: int  # in the first layer
 
     def __init__(
         self,
@@ -65,7 +66,7 @@ class Model(Remembering, ABC):
 
     @property
     @abstractmethod
-    def bridge(self) -> Any:
+    def wrapped(self) -> Wrapped:
         """The model as TransformerLens wraps it."""
 
     @property
@@ -78,9 +79,14 @@ class Model(Remembering, ABC):
     def is_causal(self) -> bool:
         """Whether a token sees none that comes after it."""
 
+    @abstractmethod
+    def takes_edges(self, receiver: Node) -> bool:
+        """Whether an edge into this head, this MLP or the logits can be patched by itself."""
+
     @property
     @abstractmethod
-    def has_edges(self) -> bool: ...
+    def has_midstream(self) -> bool:
+        """Whether there is a stream between a layer's mixer and its MLP."""
 
     @property
     @abstractmethod
@@ -110,10 +116,6 @@ class Model(Remembering, ABC):
         """What the first block reads: the embeddings after any scale, norm or projection."""
 
     @abstractmethod
-    def attention_patterns(self, tokens: Int[Tensor, "rows width"]) -> list[Float[Tensor, "rows heads query key"]]:
-        """Return a pattern for each layer."""
-
-    @abstractmethod
     def output_weight(self, layer: int) -> Float[Tensor, "heads d_head d"]:
         """Return the heads' output matrices, times the gain of any norm after attention."""
 
@@ -141,14 +143,14 @@ class Model(Remembering, ABC):
         """Return what each head's output holds whatever it attends to. `with_norm` adds the norm's bias to that."""
 
     @property
-    def has_mlps(self) -> bool:
-        """Whether each layer has an MLP that can be patched."""
-        return self.graph.has_mlps
+    def has_edges(self) -> bool:
+        """Whether all edges can be patched, and scored by their gradients."""
+        return all(map(self.takes_edges, (LOGITS, *self.graph.component_of)))
 
     @property
-    def d_heads(self) -> Sequence[int]:
-        """The size of a head in each layer."""
-        return [self.d_head] * self.graph.n_layers
+    def reads_tokens_later(self) -> bool:
+        """Whether its layers get the tokens by another way than the stream, as by Gemma's per-layer embeddings."""
+        return False
 
     @property
     def n_outputs(self) -> int:
@@ -188,10 +190,11 @@ class Model(Remembering, ABC):
             return "its rotary frequencies depend on the prompt's length"
         return None
 
-    @property
+    @cached_property
     def bytes_per_token(self) -> int:
         """The memory that a record takes for each token."""
-        return sum(2 * self.width + 3 * self.graph.n_heads * d_head for d_head in self.d_heads) * self.dtype.itemsize
+        layers = range(self.graph.n_layers)
+        return sum(2 * self.width + 3 * prod(self.graph.head_shape(layer)) for layer in layers) * self.dtype.itemsize
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -276,13 +279,19 @@ class Model(Remembering, ABC):
     def why_no_edges(self) -> str:
         if getattr(getattr(self.own, "config", None), "quantization_config", None):
             return f"The weights of {self.name} are quantized, so a head's output cannot be followed by itself."
+        if self.takes_edges(LOGITS) and not all(map(self.graph.attends, self.graph.heads)):
+            return (
+                f"Some heads of {self.name} belong to a recurrent or convolutional mixer, and have no query, key or "
+                "value that an edge could enter."
+            )
         return (
             f"In {self.name} the heads do not write straight into a stream that later heads and MLPs read through "
             "one norm, each head by itself, so a single edge has no effect of its own."
         )
 
-    def require_edges(self) -> None:
-        if not self.has_edges:
+    def require_edges(self, into: Iterable[Node] | None = None) -> None:
+        """Require those into some receivers, or all."""
+        if not (self.has_edges if into is None else all(map(self.takes_edges, into))):
             raise NotApplicable(f"{self.why_no_edges} Metrics on whole heads still apply.")
 
 

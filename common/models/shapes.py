@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..units.components import Computes
 from .hub import official_name
 
 if TYPE_CHECKING:
@@ -9,18 +10,23 @@ if TYPE_CHECKING:
 
 
 class Shape(NamedTuple):
-    """A model's depth, its heads in each layer, and the width of its stream."""
+    """A model's depth, its attention heads in a layer, and the width of its stream."""
 
     layers: int
     heads: int
     width: int
+    other_mixers: tuple[int, ...] = ()  # the layers that have one, if the model has been loaded
 
     def __str__(self) -> str:
-        return f"{self.layers} layers of {self.heads} heads and a width of {self.width}"
+        others = f", with other mixers in layers {' '.join(map(str, self.other_mixers))}" if self.other_mixers else ""
+        return f"{self.layers} layers of {self.heads} heads and a width of {self.width}{others}"
 
 
 def shape_of(model: "Model") -> Shape:
-    return Shape(model.graph.n_layers, model.graph.n_heads, model.width)
+    components = model.graph.components
+    heads = next((one.n_units for one in components if one.computes is Computes.ATTENTION), 0)
+    others = tuple(one.layer for one in components if one.computes is Computes.RECURRENCE)
+    return Shape(model.graph.n_layers, heads, model.width, others)
 
 
 def shape_on_disk(name: str) -> Shape | None:

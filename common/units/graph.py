@@ -1,14 +1,16 @@
 """The nodes and edges of a decoder, and their names."""
 
 import re
-from bisect import bisect
+from bisect import bisect, bisect_left
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ..errors import InputError
+from .components import Component, Computes
 from .hook_points import EVERY, HookPoint, Signal
 
 QKV = ("q", "k", "v")
@@ -123,20 +125,68 @@ def inputs_of(receiver: Node) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Graph:
-    """A model's shape, which says what nodes and edges it has."""
+    """A model's components, which say what nodes and edges it has. A layer's heads are numbered across its mixers."""
 
-    n_layers: int
-    n_heads: int
+    components: tuple[Component, ...]
     parallel: bool = False  # attention and MLP read the same stream, as in Pythia
-    has_mlps: bool = True
+
+    @classmethod
+    def uniform(cls, n_layers: int, n_heads: int, parallel: bool = False, has_mlps: bool = True) -> Self:
+        """Return the graph of a plain transformer of this size."""
+        parts = [(Computes.ATTENTION, n_heads), *[(Computes.MLP, 1)] * has_mlps]
+        return cls(tuple(Component(layer, *part) for layer in range(n_layers) for part in parts), parallel)
+
+    @cached_property
+    def component_of(self) -> dict[Node, Component]:
+        """Every head and MLP, in the model's order."""
+        found, counts = {}, Counter[int]()
+        for one in self.components:
+            if one.computes is Computes.MLP:
+                found[mlp(one.layer)] = one
+            else:
+                found |= {head(one.layer, counts[one.layer] + index): one for index in range(one.n_units)}
+                counts[one.layer] += one.n_units
+        return found
+
+    @cached_property
+    def n_layers(self) -> int:
+        return 1 + self.components[-1].layer
 
     @cached_property
     def heads(self) -> tuple[Node, ...]:
-        return tuple(head(layer, index) for layer in range(self.n_layers) for index in range(self.n_heads))
+        return tuple(node for node in self.component_of if node.kind == Kind.HEAD)
 
     @cached_property
     def mlps(self) -> tuple[Node, ...]:
-        return tuple(map(mlp, range(self.n_layers))) if self.has_mlps else ()
+        return tuple(node for node in self.component_of if node.kind == Kind.MLP)
+
+    def heads_in(self, layer: int) -> tuple[Node, ...]:
+        return self.heads[bisect_left(self.heads, (layer,)) : bisect_left(self.heads, (layer + 1,))]
+
+    def mixers_in(self, layer: int) -> list[Component]:
+        return [one for one in self.components if one.layer == layer and one.computes is not Computes.MLP]
+
+    def head_shape(self, layer: int) -> tuple[int, int]:
+        """Return the number of a layer's heads, and the width of the widest."""
+        return len(self.heads_in(layer)), max((one.width for one in self.mixers_in(layer)), default=0)
+
+    @cached_property
+    def most_heads(self) -> int:
+        """In one layer."""
+        return 1 + max((node.head for node in self.heads), default=-1)
+
+    def attends(self, node: Node) -> bool:
+        return self.component_of[node].computes is Computes.ATTENTION
+
+    def why_absent(self, node: Node, model: str) -> str:
+        if node.layer >= self.n_layers:
+            has = f"which has layers 0 to {self.n_layers - 1}"
+        elif node.kind == Kind.MLP:
+            has = f"whose layer {node.layer} has no MLP that can be patched"
+        else:
+            count = len(self.heads_in(node.layer))
+            has = f"whose layer {node.layer} has " + (f"heads 0 to {count - 1}" if count else "no heads")
+        return f"{node} is not in {model}, {has}."
 
     @cached_property
     def senders(self) -> tuple[Node, ...]:
@@ -157,8 +207,8 @@ class Graph:
 
     def n_feeding(self, receiver: Node) -> int:
         """Count the senders that reach the receiver. They are the first ones of `senders`."""
-        earlier = 1 + min(receiver.layer, self.n_layers) * (self.n_heads + self.has_mlps)
-        return earlier + (self.n_heads if receiver.kind == Kind.MLP and not self.parallel else 0)
+        layer, kind, _ = receiver
+        return bisect_left(self.senders, (layer, Kind.HEAD if self.parallel else kind))
 
     def feeds(self, sender: Node, receiver: Node) -> bool:
         return self._sender_index[sender] < self.n_feeding(receiver)

@@ -15,16 +15,18 @@ class Signal(IntEnum):
     KEYS = 3
     VALUES = 4
     ROTATED_KEYS = 5  # as attention reads them, after any norm and rotary embedding
-    HEADS = 6  # each head's output, before the output matrix
-    ATTENTION = 7
-    ATTENTION_ADDED = 8  # the same, unless a norm or a scale follows the module
-    MIDSTREAM = 9
-    MLP_STREAM = 10  # the copy of the stream that the MLP alone reads
-    NORMALIZED = 11  # the MLP's input before its norm's gain and bias
-    MLP_INPUT = 12
-    NEURONS = 13
-    MLP = 14
-    MLP_ADDED = 15
+    SCORES = 6  # each head's, from a token to every position of its row, before the softmax
+    PATTERN = 7  # the same after the softmax. It is only ever read
+    HEADS = 8  # each head's output, before the output matrix. Where a layer's heads differ in width, zeros fill it up
+    ATTENTION = 9  # the output of attention, or of the mixer that the layer has in its place
+    ATTENTION_ADDED = 10  # the same, unless a norm or a scale follows the module
+    MIDSTREAM = 11
+    MLP_STREAM = 12  # the copy of the stream that the MLP alone reads
+    NORMALIZED = 13  # the MLP's input before its norm's gain and bias
+    MLP_INPUT = 14
+    NEURONS = 15
+    MLP = 16
+    MLP_ADDED = 17
 
     def at(self, layer: int) -> "HookPoint":
         return HookPoint(layer, self)

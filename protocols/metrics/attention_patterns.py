@@ -12,7 +12,12 @@ Source: Wang et al. 2022.
 """
 
 from circuit_assay import Experiment, Grid, Measurement, NotApplicable, Table, main, metric
-from circuit_assay.protocols.support.attention_patterns import links_of, mean_attention, single_patterns
+from circuit_assay.protocols.support.attention_patterns import (
+    attending_heads,
+    links_of,
+    mean_attention,
+    single_patterns,
+)
 from circuit_assay.unstable import maps
 
 SINGLE_HEADS = 4
@@ -20,7 +25,7 @@ SINGLE_HEADS = 4
 
 @metric("attention_patterns", "M4", headline="strongest_attention", null=None, circuit="optional")
 def measure(experiment: Experiment) -> Measurement:
-    heads = experiment.circuit.heads or experiment.graph.heads
+    heads = attending_heads(experiment)
     positions, links = links_of(experiment)
     first_token = positions[0]
     names = [f"{query}→{key}" for query, key in links]

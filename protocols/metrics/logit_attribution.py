@@ -12,17 +12,17 @@ be made up for when the part is removed.
 Source: Elhage et al. 2021; nostalgebraist 2020.
 """
 
-from circuit_assay import Experiment, Grid, Measurement, Table, main, metric
+from circuit_assay import Experiment, Measurement, Table, main, metric
 from circuit_assay.protocols.support.logit_attribution import lens_scores
-from circuit_assay.unstable import EMBED, Kind, direct_effects, head, maps
+from circuit_assay.unstable import EMBED, Kind, direct_effects, maps
 
 
 @metric("logit_attribution", "M2", headline="total", null=None, circuit="unused")
 def measure(experiment: Experiment) -> Measurement:
     graph, parts = experiment.graph, direct_effects(experiment)
-    layers = range(graph.n_layers)
     means = parts.mean()
     direct = {node: means[column] for column, node in enumerate(graph.senders)}
+    heads = {node: direct[node] for node in graph.heads}
 
     def summed(kind: Kind) -> object:
         columns = [column for column, node in enumerate(graph.senders) if node.kind == kind]
@@ -30,7 +30,7 @@ def measure(experiment: Experiment) -> Measurement:
 
     runs = {"lens": experiment.clean} | ({"twin_lens": experiment.twin} if experiment.prompts.has_twins else {})
     lenses = {key: lens_scores(run) for key, run in runs.items()}
-    after = list(enumerate(["embed", *map(str, layers)]))
+    after = list(enumerate(["embed", *map(str, range(graph.n_layers))]))
     return Measurement(
         parts.map(lambda values: values.sum(1)).mean(),
         {
@@ -43,17 +43,11 @@ def measure(experiment: Experiment) -> Measurement:
         },
         lambda: f"The largest direct effects are those of {maps.named_strongest(direct)}.",
         tables=[
-            Table("head", direct=maps.strongest({node: direct[node] for node in graph.heads})),
+            Table("head", direct=maps.strongest(heads)),
             *([Table("mlp", direct={node: direct[node] for node in graph.mlps})] if graph.mlps else []),
             Table("layer", **{key: {name: lens[n] for n, name in after} for key, lens in lenses.items()}),
         ],
-        grid=Grid(
-            ("layer", "head"),
-            layers,
-            range(graph.n_heads),
-            [[direct[head(layer, index)] for index in range(graph.n_heads)] for layer in layers],
-            "direct effect on the score",
-        ),
+        grid=maps.grid_of_heads(heads, "direct effect on the score", graph.n_layers),
     )
 
 

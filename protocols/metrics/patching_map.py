@@ -38,7 +38,7 @@ def measure(
     experiment.require_gap()
     labels = [] if by_head else maps.positions_of(experiment, spans=True)
     table = cells_of(experiment, kinds, labels, window)
-    cells = [cell for row in table for cell in row]
+    cells = [cell for row in table for cell in row if sites_of(experiment, cell)]
     estimates = attributed(experiment, cells, direction) if method == "attribution" else {}
     chosen = maps.strongest(estimates) or cells
     exact = {cell: maps.patched(experiment, sites_of(experiment, cell), direction) for cell in chosen}
@@ -62,8 +62,8 @@ def measure(
         grid=Grid(
             ("layer", "head" if by_head else "position"),
             range(graph.n_layers),
-            range(graph.n_heads) if by_head else [f"{cell.prefix}{cell.at}" for cell in table[0]],
-            [[values[cell] for cell in row] for row in table],
+            range(graph.most_heads) if by_head else [f"{cell.prefix}{cell.at}" for cell in table[0]],
+            [list(map(values.get, row)) for row in table],
             f"{maps.meaning(direction)}: {'; '.join(titles)}",
             drawn | ({"panels": titles} if kinds[1:] else {}),
         ),

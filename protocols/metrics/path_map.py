@@ -13,9 +13,9 @@ Source: Wang et al. 2022; Goldowsky-Dill et al. 2023.
 
 from typing import Annotated
 
-from circuit_assay import Estimate, Experiment, Grid, Measurement, NotApplicable, Option, Site, Table, main, metric
+from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Option, Site, Table, main, metric
 from circuit_assay.protocols.support.path_map import inputs_named
-from circuit_assay.unstable import Edge, Kind, Node, head, maps
+from circuit_assay.unstable import Edge, Kind, Node, maps
 
 INTO = Option(
     "The receivers: heads or one input of theirs (L9H9.q), MLPs, roles or logits. [default: logits]",
@@ -28,7 +28,6 @@ def measure(
     experiment: Experiment, into: Annotated[tuple[str, ...], INTO] = (), direction: maps.Direction = None
 ) -> Measurement:
     graph, direction = experiment.graph, direction or "noise"
-    experiment.model.require_edges()
     inputs = inputs_named(into, experiment.circuit, graph)
 
     def effect(sender: Node) -> Estimate:
@@ -40,7 +39,7 @@ def measure(
     if not heads:
         raise NotApplicable(f"No head comes before {', '.join(into)}. Name a receiver in a later layer.")
     experiment.require_gap()
-    top, layers = maps.strongest(heads), range(max(heads).layer + 1)
+    top = maps.strongest(heads)
     return Measurement(
         next(iter(top.values())),
         {"into": [f"{node}.{name}".removesuffix(".in") for node, name in inputs], "direction": direction},
@@ -49,13 +48,7 @@ def measure(
             Table("head", effect=top),
             Table("sender", effect={n: e for n, e in effects.items() if n not in heads}),
         ],
-        grid=Grid(
-            ("layer", "head"),
-            layers,
-            range(graph.n_heads),
-            [[heads[head(layer, index)] for index in range(graph.n_heads)] for layer in layers],
-            f"{maps.meaning(direction)}: into {', '.join(into) or 'logits'}",
-        ),
+        grid=maps.grid_of_heads(heads, f"{maps.meaning(direction)}: into {', '.join(into) or 'logits'}"),
     )
 
 

@@ -12,6 +12,16 @@ from circuit_assay.common.units.graph import Node
 _SINGLE_PROMPTS, _SINGLE_TOKENS = 2, 32
 
 
+def attending_heads(experiment: Experiment) -> list[Node]:
+    """Return those of the circuit's heads, or else of the model's, that have an attention pattern."""
+    from circuit_assay.common.engine.readings.nodes import require_attention
+
+    heads = experiment.circuit.heads or experiment.graph.heads
+    if not (attending := list(filter(experiment.graph.attends, heads))):
+        require_attention(experiment.model, heads)
+    return attending
+
+
 def links_of(experiment: Experiment) -> tuple[list[str], list[tuple[str, str]]]:
     """Return the positions, starting with the first token, and each pair of a query and a key that it can see."""
     examples, labels = experiment.examples, attention_positions(experiment)

@@ -32,16 +32,16 @@ class MapCell(NamedTuple):
 def kinds_of(experiment: Experiment, sites: Sites, window: int) -> list[str]:
     if window > 1 and sites in ("resid", "heads"):
         raise NotApplicable("--window joins the MLPs or the attention of several layers. Use --sites mlp, attn or all.")
-    if sites == "mlp" and not experiment.model.has_mlps:
+    if sites == "mlp" and not experiment.graph.mlps:
         raise NotApplicable(f"The MLPs of {experiment.model.name} cannot be patched. Choose other --sites.")
-    every: list[str] = ["resid", "mlp", "attn"] if experiment.model.has_mlps else ["resid", "attn"]
+    every: list[str] = ["resid", "mlp", "attn"] if experiment.graph.mlps else ["resid", "attn"]
     return every if sites == "all" else [sites]
 
 
 def cells_of(experiment: Experiment, kinds: list[str], labels: list[str], window: int) -> list[list[MapCell]]:
     """Return a row of cells for each layer. As in Meng et al., an even window reaches further down than up."""
     n_layers = experiment.graph.n_layers
-    positions: list[str | None] = [*labels] or [None] * experiment.graph.n_heads
+    positions: list[str | None] = [*labels] or [None] * experiment.graph.most_heads
 
     def cell(layer: int, column: int, sites: str, at: str | None) -> MapCell:
         width = 1 if sites == "resid" else window
@@ -53,13 +53,14 @@ def cells_of(experiment: Experiment, kinds: list[str], labels: list[str], window
 
 
 def sites_of(experiment: Experiment, cell: MapCell) -> list[Site]:
+    """A cell has none where its layer lacks that head, a mixer or an MLP."""
     nodes = {
         "resid": [stream(cell.layer)],
-        "attn": [head(layer, index) for layer in cell.layers for index in range(experiment.graph.n_heads)],
+        "attn": [node for layer in cell.layers for node in experiment.graph.heads_in(layer)],
         "mlp": list(map(mlp, cell.layers)),
         "heads": [head(cell.layer, cell.column)],
     }
-    return [Site(node, cell.at) for node in nodes[cell.sites]]
+    return [Site(node, cell.at) for node in nodes[cell.sites] if node in experiment.graph]
 
 
 def attributed(experiment: Experiment, cells: list[MapCell], direction: str) -> dict[MapCell, Estimate]:

@@ -32,7 +32,5 @@ def inputs_named(names: Sequence[str], circuit: Circuit, graph: Graph) -> list[t
     """Return each receiver with the name of its input, and refuse a receiver that the model lacks."""
     inputs = list(dict.fromkeys(_named(names, circuit)))
     for node, _ in set(inputs).difference(graph.inputs):
-        raise InputError(
-            f"--into: the model has no {node}. It has {graph.n_layers} layers of {graph.n_heads} heads, counted from 0."
-        )
+        raise InputError(f"--into: {graph.why_absent(node, 'the model')}")
     return inputs

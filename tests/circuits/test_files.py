@@ -39,14 +39,14 @@ def test_the_heads_flag(pairs, separator):
 @pytest.mark.parametrize("name", published_names())
 def test_published_circuits_fit_gpt2_and_survive_a_round_trip(name):
     circuit = published(name)
-    circuit.check_fits(Graph(12, 12), "gpt2")
+    circuit.check_fits(Graph.uniform(12, 12), "gpt2")
     assert circuit.source
     assert from_document(json.loads(json.dumps(to_document(circuit))), "", "") == circuit
 
 
 def test_the_ioi_circuit_claims_the_papers_edges():
     # previous -> induction, 7 heads into the keys and values of 4, 4 into 13 queries, 13 into the logits
-    assert len(published("ioi").claimed_edges(Graph(12, 12))) == 2 * 4 + 7 * 4 * 2 + 4 * 13 + 13
+    assert len(published("ioi").claimed_edges(Graph.uniform(12, 12))) == 2 * 4 + 7 * 4 * 2 + 4 * 13 + 13
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(30))

@@ -53,11 +53,11 @@ def test_every_form_of_three_edges(saved, name, text, top):
 
 def test_a_graph_is_refused_on_a_model_of_another_shape(saved):
     with pytest.raises(InputError, match=r"\(2, 2\) layers and heads"):
-        find_circuit(str(saved("g.json", json.dumps(NEW)))).check_fits(Graph(12, 12), "gpt2")
+        find_circuit(str(saved("g.json", json.dumps(NEW)))).check_fits(Graph.uniform(12, 12), "gpt2")
 
 
 def test_a_table_of_scores_needs_top_edges(saved):
-    table = to_eap_ig(from_document(["L0H0"], "", ""), Graph(2, 2), 8, {})
+    table = to_eap_ig(from_document(["L0H0"], "", ""), Graph.uniform(2, 2), 8, {})
     table["edges"] = {name: {"score": 1, "in_graph": True} for name in table["edges"]}
     with pytest.raises(InputError, match="--top-edges"):
         find_circuit(str(saved("g.json", json.dumps(table))))
@@ -69,7 +69,7 @@ def test_a_pickle_is_never_opened(saved):
 
 
 def test_the_exported_ioi_graph_has_eap_igs_edges_and_reads_back():
-    document, graph = to_eap_ig(published("ioi"), Graph(12, 12), 768, {}), Graph(12, 12)
+    document, graph = to_eap_ig(published("ioi"), Graph.uniform(12, 12), 768, {}), Graph.uniform(12, 12)
     assert len(document["edges"]) == 32491  # the size of GPT-2's graph in Hanna et al. 2024
     assert document["edges"]["a8.h6->a9.h9<q>"]["in_graph"] and not document["edges"]["a8.h6->a9.h9<k>"]["in_graph"]
     marks_alone = {key: document[key] for key in ("cfg", "nodes", "edges")}  # as EAP-IG writes it again
@@ -79,7 +79,7 @@ def test_the_exported_ioi_graph_has_eap_igs_edges_and_reads_back():
 
 def test_edited_marks_win_over_the_claim_that_we_wrote_beside_them():
     claim = from_document({"roles": {"a": {"heads": "L0H0", "position": "end"}}, "found_on": ["ab"]}, "", "")
-    document = to_eap_ig(claim, Graph(2, 2), 8, {})
+    document = to_eap_ig(claim, Graph.uniform(2, 2), 8, {})
     document["edges"]["a1.h1->logits"]["in_graph"] = True
     circuit = foreign_circuit(document, "g.json", "g")
     assert (list(map(str, circuit.heads)), circuit.found_on) == (["L0H0", "L1H1"], ("ab",))
@@ -89,7 +89,7 @@ def test_edited_marks_win_over_the_claim_that_we_wrote_beside_them():
 @given(st.integers(1, 5), st.integers(1, 5), st.booleans())
 def test_the_formula_for_the_number_of_edges(layers, heads, parallel):
     shape = _Shape(n_layers=layers, n_heads=heads, parallel_attn_mlp=parallel)
-    assert _edge_count(shape) == len(list(Graph(layers, heads, parallel).edges()))
+    assert _edge_count(shape) == len(list(Graph.uniform(layers, heads, parallel).edges()))
 
 
 def test_eap_ig_prompts(saved):
@@ -191,7 +191,7 @@ def test_a_graph_of_single_dimensions_is_refused(saved, masked):
 
 def unmarked(node_entries, edge_score=0.0):
     """As MIB's attribution leaves a graph: nothing is marked, and every edge has a score."""
-    document = to_eap_ig(from_document(["L0H0"], "", ""), Graph(2, 2), 8, {})
+    document = to_eap_ig(from_document(["L0H0"], "", ""), Graph.uniform(2, 2), 8, {})
     return {
         "cfg": CFG,
         "nodes": {name: {"in_graph": False, **node_entries.get(name, {})} for name in document["nodes"]},

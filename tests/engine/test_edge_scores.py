@@ -26,7 +26,7 @@ def streamed(monkeypatch):
 
 @pytest.mark.parametrize("parallel", [False, True])
 def test_an_edge_is_found_from_its_index(parallel):
-    graph = Graph(3, 2, parallel)
+    graph = Graph.uniform(3, 2, parallel)
     assert tuple(map(graph.edge_at, range(graph.n_edges))) == graph.every_edge
 
 

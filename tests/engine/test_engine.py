@@ -218,7 +218,7 @@ def test_a_failed_run_leaves_no_hook_behind(tiny_model, monkeypatch):
         return scores(random_runs(experiment(tiny_model("llama"), MIXED, "L0H0", backend="hooks"), 3, 8))
 
     def hook_count():
-        modules = tiny_model("llama").bridge.modules()
+        modules = tiny_model("llama").wrapped.bridge.modules()
         return sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in modules)
 
     before, hooks = once(), hook_count()

@@ -216,7 +216,7 @@ def test_attributions_add_up_to_the_gap(tiny_model, tmp_path):
 @pytest.mark.parametrize("name", ["faithfulness", "mediation", "pse", "sigma_ablation", "eap", "strongest_units"])
 def test_a_dictionary_of_the_neurons_gives_the_neurons_numbers(plant, tmp_path, name):
     model = plant(planted.neurons)
-    for layer, block in enumerate(model.bridge.blocks):
+    for layer, block in enumerate(model.wrapped.bridge.blocks):
         first, second = (getattr(block.mlp, part).original_component for part in ("in", "out"))
         weights = {"W_enc": first.weight, "b_enc": first.bias, "W_dec": second.weight, "b_dec": second.bias}
         saelens(tmp_path / str(layer), f"blocks.{layer}.mlp.hook_in", "transcoder", weights)

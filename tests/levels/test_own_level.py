@@ -4,6 +4,7 @@ A channel is one coordinate of a layer's head outputs, counted from the last, so
 """
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def channel(monkeypatch):
         def find_bases(self, engine, circuit, settings):
             graph = engine.model.graph
             points = map(Signal.HEADS.at, range(graph.n_layers))
-            width = graph.n_heads * engine.model.d_head
+            width = math.prod(graph.head_shape(0))
             return {Channel(point.layer, EVERY): Backwards(point, point, width, point.layer) for point in points}
 
     monkeypatch.setitem(LEVELS, "channels", Channels())

@@ -14,7 +14,7 @@ from testbed import planted
 from testbed.planted import CHAIN_EDGES
 from tests.helpers import near
 
-GRAPH = Graph(3, planted.HEADS)
+GRAPH = Graph.uniform(3, planted.HEADS)
 # The edges of `shares`, strongest first. Each head needs its two.
 STRONGEST = [f"{s}->{r}" for head in ("L0H0", "L1H1", "L2H2") for s, r in (("embed", f"{head}.v"), (head, "logits"))]
 

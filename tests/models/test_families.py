@@ -132,8 +132,8 @@ def test_gemma_3_with_a_vision_tower_is_tested_on_its_decoder(tiny_folder, tmp_p
 @pytest.mark.parametrize("family", tiny.FAST)
 def test_conventions_are_those_of_transformer_lens(tiny_model, family):
     model = tiny_model(family)
-    config = model.bridge.cfg
-    ours = model.prepends_bos, model.context, model.vocabulary, model.d_head
+    config = model.wrapped.bridge.cfg
+    ours = model.prepends_bos, model.context, model.vocabulary, model.graph.head_shape(0)[1]
     assert ours == (config.default_prepend_bos, config.n_ctx, config.d_vocab, config.d_head)
 
 

@@ -131,9 +131,9 @@ def test_atp_star_is_exact_in_one_linear_layer_of_heads():
 
 
 def test_an_attention_only_graph_has_no_edges_of_mlps():
-    graph = Graph(2, 3, has_mlps=False)
+    graph = Graph.uniform(2, 3, has_mlps=False)
     assert graph.n_edges == 9 * 1 + 9 * 4 + 7
-    assert list(graph.edges()) == [edge for edge in Graph(2, 3).edges() if "MLP" not in str(edge)]
+    assert list(graph.edges()) == [edge for edge in Graph.uniform(2, 3).edges() if "MLP" not in str(edge)]
     assert [graph.edge_at(graph.edge_index(edge)) for edge in graph.edges()] == list(graph.edges())
 
 
@@ -169,7 +169,7 @@ def test_an_export_for_eap_ig_marks_no_mlp_and_is_read_back(relay):
     document = json.loads(json.dumps(to_eap_ig(experiment.circuit, experiment.graph, 12, {})))
     marked = [name for name, edge in document["edges"].items() if edge["in_graph"]]
     assert marked == ["input->a0.h1<v>", "a0.h1->a1.h2<v>", "a1.h2->logits"]
-    assert len(document["edges"]) == Graph(2, 3).n_edges
+    assert len(document["edges"]) == Graph.uniform(2, 3).n_edges
     assert list(experiment.with_circuit(foreign_circuit(document, "file", "read")).units) == list(experiment.units)
     del document["claim"]
     document["edges"] = {name: {"in_graph": not re.search(r"m\d", name)} for name in document["edges"]}

@@ -280,7 +280,9 @@ def test_a_feature_promotes_what_all_its_decoder_rows_do(model, folder, hand, we
 @pytest.mark.parametrize("name", ["faithfulness", "mediation", "eap", "strongest_units"])
 def test_transcoders_of_the_neurons_give_the_neurons_numbers(plant, tmp_path, name):
     model = plant(planted.neurons)
-    parts = [[getattr(block.mlp, part).original_component for block in model.bridge.blocks] for part in ("in", "out")]
+    parts = [
+        [getattr(block.mlp, part).original_component for block in model.wrapped.bridge.blocks] for part in ("in", "out")
+    ]
     keys = "weight", "bias"
     (encoders, decoders), (b_enc, b_dec) = ([[getattr(m, key).data for m in own] for own in parts] for key in keys)
     decoders = [torch.stack([rows, 0 * rows][: 2 - layer], dim=1) for layer, rows in enumerate(decoders)]

@@ -49,7 +49,7 @@ class FastBackend(Backend):
     def input_gradients(
         self, layer: int, stream: Tensor, values: Sequence[Tensor], gradients: Sequence[Tensor]
     ) -> Tensor:
-        found = upcast(stream[:0]).new_empty(self._model.graph.n_heads, len(values), *stream.shape)
+        found = upcast(stream[:0]).new_empty(self._model.blocks.layers[layer].n_heads, len(values), *stream.shape)
         self._model.blocks.layers[layer].project_back(stream, values, gradients, out=found)
         return found.flatten(0, 1).transpose(0, 1)
 
@@ -143,7 +143,7 @@ def _room_for(model: Model, batch: Batch, points: Sequence[HookPoint]) -> dict[H
     """A record takes two blocks. Many small tensors that last would keep the allocator from returning memory."""
     whole = [point for point in points if point.signal in (Signal.STREAM, Signal.MLP_ADDED)]
     by_head, room = sorted(set(points) - set(whole)), dict[HookPoint, Tensor]()
-    for own, shape in ((whole, [model.width]), (by_head, [model.graph.n_heads, model.d_head])):
+    for own, shape in ((whole, [model.width]), (by_head, list(model.graph.head_shape(0)))):
         n_bytes = len(own) * batch.size * prod(shape) * model.dtype.itemsize
         if batch.device == HOST:  # numpy asks Linux for huge pages, which take a tenth of the time to fault in
             block = torch.from_numpy(np.empty(n_bytes, np.uint8))

@@ -1,7 +1,7 @@
 """The one loop over layers, on packed tokens. Records, gradients and edits of any vector are all hooks on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -29,16 +29,26 @@ def attend(
     queries: Float[Tensor, "tokens heads d_head"],
     keys: Float[Tensor, "places heads d_head"],
     values: Float[Tensor, "places heads d_head"],
+    hooked: Callable[[Signal, Tensor], Tensor] | None = None,
 ) -> Float[Tensor, "tokens heads d_head"]:
-    padded, visible = queries.index_select(0, tokens.pad.flatten()), tokens.visible(layer.window)
-    shape = tokens.pad.shape[0], -1, *queries.shape[1:]
-    q, k, v = (tensor.reshape(shape).transpose(1, 2) for tensor in (padded, keys, values))
-    if layer.cap is None:
-        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale)
-    else:
-        logits = (upcast(q) @ upcast(k).mT * (layer.scale / layer.cap)).tanh() * layer.cap
-        mixed = logits.masked_fill(~visible, -torch.inf).softmax(-1).to(v) @ v
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, tokens.unpad)
+    """The scores and the pattern are formed only if they are to be `hooked`, or capped."""
+
+    def packed(tensor: Float[Tensor, "rows heads queries n"]) -> Float[Tensor, "tokens heads n"]:
+        return tensor.transpose(1, 2).flatten(0, 1).index_select(0, tokens.unpad)
+
+    def padded(tensor: Float[Tensor, "tokens heads n"]) -> Float[Tensor, "rows heads queries n"]:
+        return torch.unflatten(tensor.index_select(0, tokens.pad.flatten()), 0, tokens.pad.shape).transpose(1, 2)
+
+    q, visible = padded(queries), tokens.visible(layer.window)
+    k, v = (tensor.unflatten(0, (len(q), -1)).transpose(1, 2) for tensor in (keys, values))
+    if layer.cap is None and not hooked:
+        return packed(torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale))
+    products = upcast(q) @ upcast(k).mT
+    scores = products * layer.scale if layer.cap is None else (products * (layer.scale / layer.cap)).tanh() * layer.cap
+    scores = scores.masked_fill(~visible, -torch.inf)
+    if hooked:
+        return packed(padded(hooked(Signal.PATTERN, hooked(Signal.SCORES, packed(scores)).softmax(-1))).to(v) @ v)
+    return packed(scores.softmax(-1).to(v) @ v)
 
 
 class LayerLoop(ABC):
@@ -94,7 +104,9 @@ class LayerLoop(ABC):
     def _attend(self, index: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         every_key = self._with_earlier(Signal.ROTATED_KEYS.at(index), keys)
         every_value = self._with_earlier(Signal.VALUES.at(index), values)
-        return attend(self._blocks.layers[index], self.tokens, queries, every_key, every_value)
+        is_hooked = any(signal.at(index) in self._hooks.points for signal in (Signal.SCORES, Signal.PATTERN))
+        hooked = (lambda signal, vector: self._hooks(signal.at(index), vector)) if is_hooked else None
+        return attend(self._blocks.layers[index], self.tokens, queries, every_key, every_value, hooked)
 
 
 class Forward(LayerLoop):

@@ -129,9 +129,9 @@ def needed_heads(branches: Sequence[Branch], graph: Graph) -> dict[tuple[Branch,
     needed: dict[tuple[Branch, int], set[int]] = defaultdict(set)
     for branch in branches:
         for layer in range(branch.step // 2, graph.n_layers):
-            heads = set(range(graph.n_heads))
+            heads = set(every := range(graph.most_heads))
             for at, donor, entries, within in branch.run.edits.get(Signal.HEADS.at(layer), ()):
-                written = range(graph.n_heads) if EVERY in entries else entries
+                written = every if EVERY in entries else entries
                 if within or not (isinstance(donor, Source) or is_ablation(donor)):
                     heads.update(written)
                 elif at is None:

@@ -42,7 +42,7 @@ def rewired_outputs(runs: Sequence[Intervention], editor: Editor, budget: int, d
     model, batch, alike = editor.model, editor.batch, defaultdict(list)
     at_once = max(1, min(_RUNS_SORTED, budget // 4 // (len(batch.scored) * model.bytes_per_stream)))
     # Beside the table, a token has one layer's inputs, and each step's streams and sums.
-    n_streams = 6 * model.graph.n_heads + (7 + MOST_SUMS) * model.graph.n_layers
+    n_streams = 6 * model.graph.most_heads + (7 + MOST_SUMS) * model.graph.n_layers
     for run in runs:
         alike[run.rest, batch.first_change(run).tobytes()].append(run)
     for members in alike.values():

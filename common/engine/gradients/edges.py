@@ -39,7 +39,7 @@ def edge_summary(engine: Engine, rows: Rows, gradient: Gradient, columns: NDArra
     model, is_plain = engine.model, isinstance(gradient, Source)
     model.require_edges()
     totals, kept, by_sender = None, dict[int, PerPrompt](), dict[int, PerPrompt]()
-    signals = [*engine.backend.input_signals, *([Signal.MLP_STREAM] if model.has_mlps else [])]
+    signals = [*engine.backend.input_signals, *([Signal.MLP_STREAM] if model.graph.mlps else [])]
     inputs = [[signal.at(layer) for signal in signals] for layer in range(model.graph.n_layers)] + [[LOGITS.reads]]
     points = [*outputs_and_streams(model.graph.n_layers), *(point for own in inputs for point in own)]
 
@@ -50,7 +50,7 @@ def edge_summary(engine: Engine, rows: Rows, gradient: Gradient, columns: NDArra
         return [part.cpu().numpy() for part in found]
 
     # Besides a trace, each token has every sender's change and, to be averaged, every input's gradient.
-    vectors = len(model.graph.senders) + (3 * model.graph.n_heads if is_plain else len(model.graph.inputs))
+    vectors = len(model.graph.senders) + (3 * model.graph.most_heads if is_plain else len(model.graph.inputs))
     cost = max(engine.backend.trace_cost, vectors * model.width * 4 // model.bytes_per_token // 2)
     for chunk, (total, *per_prompt) in engine.by_chunk(rows, work, cost):
         totals = total if totals is None else np.add(totals, total, out=totals)
@@ -71,7 +71,7 @@ def _input_gradients(
         of_heads = own[: len(engine.backend.input_signals)]
         stream, values = trace.values[Signal.STREAM.at(layer)], [trace.values[point] for point in of_heads]
         yield engine.backend.input_gradients(layer, stream, values, [next(gradients) for _ in of_heads])
-        if engine.model.has_mlps:
+        if engine.model.graph.mlps:
             yield next(gradients)[:, None]
     yield next(gradients)[:, None]
 
@@ -86,7 +86,7 @@ def _sender_changes(engine: Engine, slope: Slope) -> Float[Tensor, "tokens sende
         elif node.head == 0:
             clean, twin = (model.as_written(node.layer, heads) for heads in slope.at_ends(node.vector))
             written = torch.einsum("the,hed->thd", clean - twin, model.output_weight(node.layer))
-            changes[:, index : index + model.graph.n_heads] = written.to(changes)
+            changes[:, index : index + written.shape[1]] = written.to(changes)
     return changes
 
 

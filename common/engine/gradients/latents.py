@@ -26,18 +26,24 @@ def cell_attributions(
     """Return (clean − twin output) · its gradient, as (prompts, layers, labels, heads). None labels all positions.
 
     `kind` chooses the heads, the MLPs or, with EMBED, the stream before each layer. The last two have one "head".
+    A cell for which the model has no node holds 0.
     """
-    points = [Node(layer, kind).vector for layer in range(engine.model.graph.n_layers)]
+    graph = engine.model.graph
+    points = [node.vector for layer in range(graph.n_layers) if (node := Node(layer, kind)) in graph]
 
     @torch.no_grad()
     def read(batch: Batch, done: Done) -> Tensor:
         slope, clean, twin = _slope(engine, batch, HookPoint, points, gradient, done)
-        batch, places, layers = slope.batch, slope.places, []
+        batch, places = slope.batch, slope.places
         masks = torch.stack([batch.mask(at)[places] if at else places >= 0 for at in labels], dim=1)
+        shape = len(batch.indices), graph.n_layers, len(labels), graph.most_heads if kind == Kind.HEAD else 1
+        cells = upcast(torch.zeros(shape, dtype=engine.model.dtype, device=batch.device))
         for point, own in zip(points, slope.gradients, strict=True):
             effects = _by_unit(clean.at(point, places) - twin.at(point, places), own).to(batch.device)
-            layers.append(batch.sum_per_prompt(masks[:, :, None] * effects[:, None], places))
-        return torch.stack(layers, dim=1)
+            cells[:, point.layer, :, : effects.shape[1]] = batch.sum_per_prompt(
+                masks[:, :, None] * effects[:, None], places
+            )
+        return cells
 
     return engine.per_prompt(rows, read, cost=engine.backend.trace_cost)
 

@@ -139,7 +139,7 @@ def _bases(layers: Mapping[int, _Layer]) -> Bases:
 def _free_directions(
     engine: Engine, layer: int, heads: Sequence[int], taken: Tensor | None
 ) -> Float[Tensor, "layer_outputs free"]:
-    n_heads, d_head = engine.model.graph.n_heads, engine.model.d_heads[layer]
+    n_heads, d_head = engine.model.graph.head_shape(layer)
     axes: Tensor = (
         torch.eye(n_heads * d_head, device=engine.model.device).unflatten(1, (n_heads, d_head))[:, heads].flatten(1)
     )

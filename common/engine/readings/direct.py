@@ -18,6 +18,7 @@ from ...models.model import Model
 from ...prompts.pairs import Score
 from ...prompts.prompts import Rows
 from ...reporter import Done
+from ...units.graph import LOGITS, mlp
 from ...units.hook_points import Signal
 from ..batch import Batch
 from ..engine import Engine
@@ -48,7 +49,7 @@ def direct_effects(engine: Engine, rows: Rows) -> NDArray[np.floating]:
     The result is (prompts, senders + 2). The last column is the score that is left when no logit stands out.
     """
     model, graph = engine.model, engine.model.graph
-    model.require_edges()
+    model.require_edges(into=[LOGITS])
 
     @torch.no_grad()
     def read(batch: Batch, done: Done) -> Tensor:
@@ -67,10 +68,11 @@ def direct_effects(engine: Engine, rows: Rows) -> NDArray[np.floating]:
         biases = (upcast(model.final_norm(0 * stream[:1])) * after_norm).sum(1)
         parts = [(scored(run[Signal.STREAM.at(0)]) * direction).sum(1, keepdim=True)]
         for layer in range(graph.n_layers):
-            weight = upcast(model.output_weight(layer)).to(batch.device)
-            heads = scored(model.as_written(layer, run[Signal.HEADS.at(layer)]))
-            parts.append((heads * torch.einsum("hed,td->the", weight, direction)).sum(2))
-            if graph.has_mlps:
+            if graph.heads_in(layer):
+                weight = upcast(model.output_weight(layer)).to(batch.device)
+                heads = scored(model.as_written(layer, run[Signal.HEADS.at(layer)]))
+                parts.append((heads * torch.einsum("hed,td->the", weight, direction)).sum(2))
+            if mlp(layer) in graph:
                 parts.append((scored(run[Signal.MLP_ADDED.at(layer)]) * direction).sum(1, keepdim=True))
             if (bias := model.output_bias(layer)) is not None:
                 biases = biases + direction @ bias.to(direction)

@@ -1,6 +1,5 @@
 """Readings of whole vectors at a site, from which directions are drawn, found and judged."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,9 @@ from torch import Tensor
 
 from ...memo import remembered
 from ...models.compute.products import upcast
-from ...models.hooked import keeping
 from ...prompts.prompts import Rows
 from ...reporter import Done
 from ...units.directions import Direction
-from ...units.hook_points import HookPoint
 from ..batch import Batch
 from ..engine import Engine, PerPrompt
 from ..records import DonorValues
@@ -29,15 +26,6 @@ class Activations(NamedTuple):
 
     clean: NDArray[np.floating]
     twin: NDArray[np.floating]
-
-
-@torch.no_grad()
-def widths(engine: Engine, points: Sequence[HookPoint]) -> dict[HookPoint, int]:
-    """Return the width of each of these vectors that the model has."""
-    vectors: dict[HookPoint, Tensor] = {}
-    with engine.model.in_use():
-        engine.backend.forward(engine.batch(engine.prompts.rows[:1]), keeping(points, vectors))
-    return {point: vector[0].numel() for point, vector in vectors.items()}
 
 
 @remembered

@@ -20,6 +20,7 @@ from ...models.model import Model
 from ...prompts.prompts import Rows
 from ...prompts.scores import answers_read
 from ...reporter import Done
+from ...units.graph import LOGITS
 from ...units.hook_points import HookPoint, Signal
 from ...units.latents import ERROR, Latent
 from ..batch import Batch, Positions
@@ -195,7 +196,7 @@ def by_token(engine: Engine, rows: Rows, latents: Sequence[Latent]) -> dict[int,
 def direct_logits(engine: Engine, latent: Latent) -> NDArray[np.floating]:
     """Return what a positive activation adds to each token's logit, by the direct path and up to a scale."""
     model, basis = engine.model, engine.bases(type(latent))[latent.basis]
-    model.require_edges()
+    model.require_edges(into=[LOGITS])
     rows = basis.written(torch.zeros(1, basis.width).index_fill_(1, torch.tensor(latent.number), 1))[0].to(model.dtype)
     parts = zip(basis.outputs, rows.chunk(len(basis.outputs)), strict=True)
     written = torch.stack([_in_stream(model, point, row).to(rows.device) for point, row in parts]).sum(0)

@@ -1,13 +1,18 @@
 """Per-prompt readings other than the score: streams, outputs, attention and what heads write."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from ...errors import NotApplicable
 from ...interventions import Intervention, Source
 from ...models.compute.products import upcast
+from ...models.hooked import Hook
+from ...models.model import Model
 from ...prompts.pairs import END, Tokens
 from ...prompts.prompts import Rows
 from ...reporter import Done
@@ -44,20 +49,43 @@ def outputs(engine: Engine, rows: Rows, run: Intervention, watch: Watch) -> NDAr
     return engine.per_prompt(rows, read)
 
 
+def require_attention(model: Model, heads: Iterable[Node]) -> None:
+    for node in (node for node in heads if not model.graph.attends(node)):
+        raise NotApplicable(f"{node} is a head of a {model.graph.component_of[node].computes}, so it does not attend.")
+
+
+def _patterns(engine: Engine, batch: Batch, layers: Iterable[int], queries: Tensor) -> dict[int, Tensor]:
+    """Return each layer's attention from the tokens at some places, as (*queries, heads, keys)."""
+    found, points = {}, set(map(Signal.PATTERN.at, layers))
+
+    def keep(layer: int, pattern: Tensor, places: Tensor) -> Tensor:
+        found[layer] = upcast(pattern[torch.searchsorted(places, queries).to(pattern.device)]).to(batch.device)
+        return pattern
+
+    engine.backend.forward(batch, [Hook(point, partial(keep, point.layer)) for point in points])
+    if len(found) < len(points):
+        raise NotApplicable(f"The attention patterns of {engine.model.name} cannot be read.")
+    return found
+
+
 @torch.no_grad()
 def attention(engine: Engine, rows: Rows, links: Sequence[tuple[str, str]]) -> NDArray[np.floating]:
-    """Return the attention from each link's first label to its second, as (prompts, links, all heads)."""
-    model = engine.model
+    """Return the attention from each link's first label to its second, as (prompts, links, all heads).
+
+    A head that does not attend gets 0.
+    """
+    graph = engine.model.graph
+    columns, queries = [n for n, node in enumerate(graph.heads) if graph.attends(node)], sorted({q for q, _ in links})
 
     def read(batch: Batch, done: Done) -> torch.Tensor:
-        patterns = model.attention_patterns(batch.tokens(engine.clean))
-        row, positions = (
-            batch.places(END) // batch.width,
-            [[batch.places(at) % batch.width for at in link] for link in links],
-        )
+        layers = (graph.heads[column].layer for column in columns)
+        patterns = _patterns(engine, batch, layers, torch.stack(list(map(batch.places, queries))))
+        every, prompts = torch.cat(list(patterns.values()), dim=2), batch.tensor(np.arange(len(batch.indices)))
+        found = every.new_zeros(len(prompts), len(links), len(graph.heads))
+        weights = [every[queries.index(query), prompts, :, batch.places(key) % batch.width] for query, key in links]
+        found[..., columns] = torch.stack(weights, dim=1)
         done(1)
-        by_layer = (torch.stack([own.to(batch.device)[row, :, q, k] for q, k in positions], dim=1) for own in patterns)
-        return torch.cat(list(by_layer), dim=2)
+        return found
 
     return engine.per_prompt(rows, read, cost=2)
 
@@ -67,13 +95,14 @@ def whole_patterns(
     engine: Engine, rows: Rows, heads: Sequence[Node], most: int
 ) -> list[tuple[Tokens, NDArray[np.floating]]]:
     """Return each prompt's last tokens, and the attention among them as (heads, query, key)."""
-    found = []
-    for tokens in (engine.examples[row].clean.tokens for row in rows):
-        with engine.model.in_use():
-            patterns = engine.model.attention_patterns(torch.tensor([tokens], device=engine.model.device))
-        chosen = [patterns[node.layer][0, node.head, -most:, -most:].cpu().double() for node in heads]
-        found.append((tokens[-most:], torch.stack(chosen).numpy()))
-    return found
+
+    def read(batch: Batch) -> tuple[Tokens, NDArray[np.floating]]:
+        tokens = engine.examples[batch.indices[0]].clean.tokens
+        patterns = _patterns(engine, batch, (node.layer for node in heads), batch.prompt_places()[-most:])
+        chosen = [patterns[node.layer][:, node.head, : len(tokens)][:, -most:] for node in heads]
+        return tokens[-most:], torch.stack(chosen).cpu().double().numpy()
+
+    return [found for _, found in engine.retrying([(row,) for row in rows], read)]
 
 
 @torch.no_grad()
@@ -91,7 +120,7 @@ def copying(engine: Engine, rows: Rows, at: str, label: str | None) -> NDArray[n
         else:
             tokens = [[answer[0] for answer in engine.examples[index].answers] for index in batch.indices]
         final, found = run[Signal.STREAM.at(model.graph.n_layers)].to(batch.device)[places, None], []
-        for layer in range(model.graph.n_layers):
+        for layer in filter(model.graph.heads_in, range(model.graph.n_layers)):
             heads = run[Signal.HEADS.at(layer)]
             heads = model.as_written(layer, heads[places.to(heads.device)])
             written = torch.einsum("phe,hed->phd", heads, model.output_weight(layer))

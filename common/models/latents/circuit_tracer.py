@@ -79,7 +79,7 @@ def read_transcoders(folder: Path, model: Model) -> list[Transcoder]:
             f"it has {count} files like {config.files[0].format(0)}, and {model.name} has {n_layers} layers. Give "
             "its own model as --model, and the whole folder."
         )
-    if config.feature_input_hook == "hook_resid_mid" and (model.graph.parallel or not model.has_edges):
+    if config.feature_input_hook == "hook_resid_mid" and not model.has_midstream:
         raise InputError(f"{model.name} has no site hook_resid_mid. Give the transcoder's own model as --model.")
     layers: list[Transcoder] = []
     for layer in range(n_layers):

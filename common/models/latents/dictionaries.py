@@ -34,15 +34,20 @@ _PLAIN_TEXT = (
 @remembered
 def neurons_of(model: Model) -> Mapping[Latent, Basis]:
     """With all its neurons at 0, an MLP must give the same for every token, or they are not all that it computes."""
-    if not model.has_mlps:
+    if not (mlps := model.graph.mlps):
         raise InputError(f"{model.name} has no MLPs that can be patched, and so no neurons. Claim heads or edges.")
-    points = [HookPoint(layer, Signal.NEURONS) for layer in range(model.graph.n_layers)]
-    outputs = [Signal.MLP_ADDED.at(point.layer) for point in points]
+    points = {Signal.NEURONS.at(node.layer): node.vector for node in mlps}
     zeroing = [Hook(point, lambda vector, _: torch.zeros_like(vector)) for point in points]
-    vectors = _tried(model, [*points, *outputs], model.trial_tokens, zeroing)
-    if len(vectors) < 2 * len(points) or not all(model.agree(vectors[p], vectors[p].roll(1, 0)) for p in outputs):
-        raise InputError(f"The MLPs of {model.name} are not each one layer of neurons. Use --level nodes.")
-    return {Neuron(p.layer, EVERY): Neurons(p, p, vectors[p].shape[1], p.layer) for p in points}
+    vectors = _tried(model, [*points, *points.values()], model.trial_tokens, zeroing)
+    dense = [
+        p for p, output in points.items() if p in vectors and model.agree(vectors[output], vectors[output].roll(1, 0))
+    ]
+    if not dense:
+        raise InputError(
+            f"The MLPs of {model.name} are not each one layer of neurons, as mixtures of experts are not. "
+            "Use --level nodes."
+        )
+    return {Neuron(p.layer, EVERY): Neurons(p, p, vectors[p].shape[1], p.layer) for p in dense}
 
 
 def dictionaries_of(model: Model, sources: Mapping[str, str]) -> dict[Latent, Dictionary]:
@@ -106,7 +111,7 @@ def _fitted(variants: Candidates, model: Model) -> LoadedDictionary:
 
 def _check_site(dictionary: LoadedDictionary, vectors: Mapping[HookPoint, Tensor], model: Model) -> None:
     reads, writes = dictionary.reads, dictionary.writes
-    lacks_midstream = reads.signal == Signal.MIDSTREAM and (model.graph.parallel or not model.has_edges)
+    lacks_midstream = reads.signal == Signal.MIDSTREAM and not model.has_midstream
     if not vectors.keys() >= {reads, writes} or lacks_midstream:
         raise InputError(f"{model.name} has no site {dictionary.site}. Give the dictionary's own model as --model.")
     if (own := dictionary.rows.shape[1]) != (width := vectors[writes].shape[1]):
@@ -146,7 +151,7 @@ def _tried(
 ) -> dict[HookPoint, Tensor]:
     """Return the vectors at those of the hook points that the model has."""
     vectors: dict[HookPoint, Tensor] = {}
-    trial = HookedPass(model.bridge, tokens, [*keeping(points, vectors), *edits])
+    trial = HookedPass(model.wrapped, tokens, [*keeping(points, vectors), *edits])
     with model.in_use():
         trial.logits()
     return {point: vector.flatten(1) for point, vector in vectors.items()}
