@@ -1,4 +1,4 @@
-"""The tables of docs/atlas.md: each paper's measure with our engine, or the verdicts in a folder of audits.
+"""The tables of docs/evidence/atlas.md: each paper's measure with our engine, or the verdicts in a folder of audits.
 
 uv run python benchmarks/atlas.py [FOLDER]
 """

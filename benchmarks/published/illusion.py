@@ -1,4 +1,6 @@
-"""The table of Makelov et al.'s illusion in docs/atlas.md. Each direction is found on 100 prompts and tested on 50.
+"""The table of Makelov et al.'s illusion in docs/evidence/atlas.md.
+
+Each direction is found on 100 prompts and tested on 50.
 
 uv run python benchmarks/published/illusion.py
 """

@@ -7,10 +7,11 @@ from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
 from ..prompts.pairs import END, START
 from ..prompts.positions import aligned_positions
-from ..stats.estimates import Estimate, Sample
+from ..stats.estimates import Estimate, Sample, across
 from ..units.graph import LOGITS, Node
 
 ANSWER = "answer"  # what `copies` and `suppresses` may name besides a label
+_ROUNDING = 1e-6
 _UNLABELLED = 8  # positions
 
 
@@ -47,6 +48,24 @@ def above_outsiders(experiment: Experiment, means: Estimate, role: Role) -> dict
             raise NotApplicable("No rule can be compared with outside heads, since the circuit has all. Claim fewer.")
         bars[attends] = means[outside].map(lambda others: np.quantile(others, 0.95, axis=1))
     return {head: means[graph.heads.index(head)] - bars[graph.attends(head)] for head in role.heads}
+
+
+def following_rules(experiment: Experiment) -> tuple[dict[str, dict[Node, Estimate]], dict[Node, Estimate]]:
+    """Return the scores of the circuit's heads by rule, and whether each head beats the outsiders on all its rules."""
+    heads = experiment.graph.heads
+    scores: dict[str, dict[Node, Estimate]] = {}
+    margins: dict[Node, list[Estimate]] = {}
+    for role in experiment.roles:
+        for rule, sample in rule_scores(experiment, role).items():
+            means = sample.mean()
+            for head, margin in above_outsiders(experiment, means, role).items():
+                scores.setdefault(rule, {})[head] = means[heads.index(head)]
+                margins.setdefault(head, []).append(margin)
+    if not margins:
+        raise NotApplicable(
+            "No rule can be compared with outside heads. Give roles `attends_to`, `copies` or `suppresses`."
+        )
+    return scores, {head: across(np.min, own).map(np.greater, _ROUNDING) for head, own in sorted(margins.items())}
 
 
 def _copied(experiment: Experiment, label: str) -> str | None:

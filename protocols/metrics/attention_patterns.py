@@ -11,7 +11,7 @@ Does not establish: that what it reads matters. Patch the head to see that.
 Source: Wang et al. 2022.
 """
 
-from circuit_assay import Experiment, Grid, Measurement, NotApplicable, Table, main, metric
+from circuit_assay import Experiment, Grid, Measurement, NotApplicable, Table, main, metric, shown_as
 from circuit_assay.protocols.support.attention_patterns import (
     attending_heads,
     links_of,
@@ -23,6 +23,7 @@ from circuit_assay.unstable import maps
 SINGLE_HEADS = 4
 
 
+@shown_as(figures="figures.heads:attention")
 @metric("attention_patterns", "M4", headline="strongest_attention", null=None, circuit="optional")
 def measure(experiment: Experiment) -> Measurement:
     heads = attending_heads(experiment)

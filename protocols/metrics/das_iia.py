@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from circuit_assay import Experiment, Measurement, NotApplicable, Option, Table, above, main, metric
+from circuit_assay import Experiment, Measurement, NotApplicable, Option, Table, above, main, metric, shown_as
 from circuit_assay.protocols.support.das_iia import save
 from circuit_assay.unstable import BatchedNull, alignment
 
@@ -31,12 +31,14 @@ def _learn(experiments: Sequence[Experiment], **_: object) -> list[alignment.Ali
     return alignment.learn(experiments, variable)
 
 
+@shown_as("held-out interchange accuracy", rows="interchange accuracy in validation")
 @metric(
     "das_iia",
     "A02.1",
     passes=above(0.8),
     null=BatchedNull(alignment.FEW_PROMPTS, prepare=_learn),
     levels=("heads",),
+    cost=2.7,
 )
 def measure(experiment: Experiment, save_subspaces: Annotated[Path | None, SAVE] = None) -> Measurement:
     (subspace,) = _learn([experiment])

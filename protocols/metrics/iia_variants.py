@@ -12,11 +12,12 @@ Source: Geiger et al. 2021.
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, Null, Site, Table, above, across, main, metric
+from circuit_assay import Experiment, Measurement, Null, Site, Table, above, across, main, metric, shown_as
 from circuit_assay.unstable import interchange
 
 
-@metric("iia_variants", "A02.2", passes=above(0.5), null=Null(prompts=24), everywhere=True)
+@shown_as("interchange accuracy", rows="interchange accuracy")
+@metric("iia_variants", "A02.2", passes=above(0.5), null=Null(prompts=24), everywhere=True, cost=1.0)
 def measure(experiment: Experiment) -> Measurement:
     cases = interchange.with_other_prompts(experiment)
     base, (source,) = cases.experiment.clean, cases.sources

@@ -12,11 +12,12 @@ be made up for when the part is removed.
 Source: Elhage et al. 2021; nostalgebraist 2020.
 """
 
-from circuit_assay import Experiment, Measurement, Table, main, metric
+from circuit_assay import Experiment, Measurement, Table, main, metric, shown_as
 from circuit_assay.protocols.support.logit_attribution import lens_scores
 from circuit_assay.unstable import EMBED, Kind, direct_effects, maps
 
 
+@shown_as("sum of the direct effects", figures="figures.heads:direct_effects")
 @metric("logit_attribution", "M2", headline="total", null=None, circuit="unused")
 def measure(experiment: Experiment) -> Measurement:
     graph, parts = experiment.graph, direct_effects(experiment)

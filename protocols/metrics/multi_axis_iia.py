@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circuit_assay import Experiment, Measurement, NotApplicable, Table, above, across, main, metric
+from circuit_assay import Experiment, Measurement, NotApplicable, Table, above, across, main, metric, shown_as
 from circuit_assay.unstable import BatchedNull, alignment
 
 
@@ -28,12 +28,14 @@ def _learn(
     return firsts, alignment.learn(experiments, variables[1], besides=firsts)
 
 
+@shown_as("least held-out interchange accuracy", rows="interchange accuracy")
 @metric(
     "multi_axis_iia",
     "A02.4",
     passes=above(0.5),
     null=BatchedNull(alignment.FEW_PROMPTS, prepare=_learn),
     levels=("heads",),
+    cost=5.2,
 )
 def measure(experiment: Experiment) -> Measurement:
     (first,), (second,) = _learn([experiment])

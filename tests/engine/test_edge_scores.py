@@ -7,7 +7,7 @@ from circuit_assay.common.engine.gradients import edges as attribution
 from circuit_assay.common.levels import edge_scores
 from circuit_assay.common.methods.discovery import Search, discover
 from circuit_assay.common.units.graph import Graph
-from circuit_assay.protocols.support.eap import auroc
+from circuit_assay.protocols.metrics.eap import auroc
 from testbed import planted
 from tests.helpers import MIXED, edge_attributions, experiment, result_of
 

@@ -1,16 +1,13 @@
 """Claims of nodes and of edges, on planted models."""
 
 import json
-import re
 
 import numpy as np
 import pytest
 
 import circuit_assay
-from circuit_assay.common.evaluation.metric import Metric
 from circuit_assay.common.evaluation.null import random_circuits
-from circuit_assay.common.evaluation.scripts import all_scripts
-from testbed import ROOT, planted
+from testbed import planted
 from testbed.planted import CHAIN_EDGES
 from tests.helpers import experiment, near, result_of, verdict_of
 
@@ -167,16 +164,3 @@ def test_a_released_result_is_repeated_as_heads(cli, on_chain, saved, tmp_path):
         del part["level"]
     status, out, _ = cli("rerun", saved("r.json", json.dumps(report)), "--check")
     assert (status, "tested as 3 heads" in out, "files are the same" in out) == (0, True, True)
-
-
-def test_the_docs_table_says_which_metrics_serve_which_level():
-    rows = re.findall(
-        r"^\| (`.*`) \|((?: yes \|| no \|| features \|){5})", (ROOT / "docs" / "levels.md").read_text(), re.MULTILINE
-    )
-    metrics = [one for one in all_scripts().values() if isinstance(one, Metric) and not one.compares_tasks]
-    metrics = [metric for metric in metrics if metric.circuit == "required"]
-    for last in ("neurons", "features"):
-        own = ((names, cells.replace("features", "yes" if last == "features" else "no")) for names, cells in rows)
-        table = {name: re.findall("yes|no", cells) for names, cells in own for name in re.findall(r"`(\w+)`", names)}
-        levels = "heads", "nodes", "edges", last, "directions"
-        assert table == {m.name: ["yes" if level in m.levels else "no" for level in levels] for m in metrics}

@@ -16,7 +16,7 @@ from circuit_assay.common.experiment.inputs import PromptSpec
 from circuit_assay.common.methods.references import quantile_p
 from circuit_assay.common.units.graph import head, mlp
 from circuit_assay.protocols.metrics.equivalence import equivalence_p
-from circuit_assay.protocols.support.independence import independence_p
+from circuit_assay.protocols.metrics.independence import independence_p
 from testbed import planted, relay
 from testbed.planted import CHAIN_EDGES
 from testbed.trials import without

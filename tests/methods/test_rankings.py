@@ -9,7 +9,7 @@ import yaml
 import circuit_assay
 from circuit_assay.common.circuits.files import find_circuit
 from circuit_assay.common.units.graph import Graph
-from circuit_assay.protocols.support.faithfulness_curve import SHARES
+from circuit_assay.protocols.metrics.faithfulness_curve import SHARES
 from testbed import planted
 from testbed.planted import CHAIN_EDGES
 from tests.helpers import near

@@ -264,7 +264,9 @@ def test_an_audit_gives_no_error_and_its_result_opens(relay, cli, tmp_path):
 def test_the_page_goes_from_training_to_a_verdict():
     names = {}
     with torch.random.fork_rng():
-        for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/toy-models.md").read_text("utf-8"), re.DOTALL):
+        for block in re.findall(
+            r"```python\n(.*?)```", (ROOT / "docs/guides/toy-model.md").read_text("utf-8"), re.DOTALL
+        ):
             exec(block, names)
     found = [head.head for head in names["experiment"].units]
     assert found == sorted(names["model"].blocks[0].attn.W_O.norm(dim=(1, 2)).topk(len(found)).indices.tolist())
