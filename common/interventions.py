@@ -1,21 +1,22 @@
 """Interventions as data: a base run, the sites to overwrite, and where the new values come from."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .prompts.pairs import Text
 from .units.directions import Direction, Subspace
 from .units.graph import EVERY_EDGE, Edge, Node
 from .units.hook_points import EVERY, HookPoint
-from .units.latents import ERROR, Latent
+from .units.latents import Attention, Latent
 from .units.sites import Member, Site, Unit, Vector
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,16 +26,6 @@ class Source:
     texts: tuple[Text, ...]
     towards: tuple[Text, ...] | None = None
     blend: float = 0  # each embedding goes this share of the way to that of its counterpart in those other texts
-
-
-@dataclass(frozen=True, eq=False)
-class Swap:
-    """Takes only some directions of the heads' outputs from other runs.
-
-    Each part has a source and, by layer, orthonormal columns in the space of all the layer's head outputs.
-    """
-
-    parts: tuple[tuple[Source, Mapping[int, "Tensor"]], ...]
 
 
 class Fill(Enum):
@@ -79,13 +70,20 @@ class Scaled:
 
 
 @dataclass(frozen=True)
-class Attending:
-    """Gives the queries and keys of an unpatched run, which between them fix its attention patterns."""
+class Given:
+    """Gives the user's own numbers: one row for all prompts, or a row for each."""
 
-    source: Source
+    digest: str
+    rows: NDArray[np.float64] = field(compare=False, repr=False)  # each is one number, an entry, or the whole vector
+
+    @classmethod
+    def of(cls, rows: NDArray[np.float64]) -> Self:
+        return cls(f"{rows.shape} {hashlib.sha256(rows.tobytes()).hexdigest()}", rows)
 
 
-Donor = Source | Fill | PooledAt | Swap | Computed | Shift | Scaled | Attending
+Donor = Source | Fill | PooledAt | Computed | Shift | Scaled | Given
+
+BLOCKED = Given.of(np.array([[-np.inf]]))  # as an attention score
 
 
 def is_ablation(donor: Donor) -> bool:
@@ -100,6 +98,7 @@ class Edit(NamedTuple):
     donor: Donor
     entries: tuple[int, ...]  # the numbers of heads or latents in order, or EVERY
     within: Subspace | None = None  # the vector changes only along these directions
+    key: str = ""  # attention scores change only towards the tokens of this label
 
 
 Edits = tuple[Edit, ...]  # a later one overrides an earlier one
@@ -117,7 +116,6 @@ class Intervention:
     patches: frozenset[tuple[Donor, frozenset[Site]]] = frozenset()
     # Units of two kinds can overlap, as an MLP and a feature of its output do. They are edited in this order.
     kinds: tuple[type, ...] = (HookPoint,)
-    freezes_attention: bool = False  # every pattern stays as it is in the base
 
     def patched(self, sites: Iterable[Site], donor: Donor) -> "Intervention":
         """Add patches, which override the earlier ones wherever they overlap."""
@@ -127,14 +125,15 @@ class Intervention:
         if Site(EVERY_EDGE) in new:
             kept = {old: {site for site in own if not isinstance(site.unit, Edge)} for old, own in kept.items()}
         types = {type(unit) for unit, _ in new}
-        if kinds := [kind for kind in Latent.KINDS if kind in types]:
-            kept = {old: {site for site in own if not _is_covered(site, new)} for old, own in kept.items()}
+        if (kinds := [kind for kind in Latent.KINDS if kind in types]) or Direction in self.kinds:
+            wholes = {(_vector(unit), at) for unit, at in new if _is_whole(unit)}
+            kept = {old: {site for site in own if not _is_covered(site, wholes)} for old, own in kept.items()}
             new = _with_implied(new, [site for own in kept.values() for site in own])
         patches = {old: frozenset(own - new) for old, own in kept.items()}
         patches[donor] = new | patches[donor] if donor in patches else new
         last = (*kinds, HookPoint) if Node in types else tuple(kinds)
         order = *(kind for kind in self.kinds if kind not in last), *last
-        return replace(self, patches=frozenset(patch for patch in patches.items() if patch[1]), kinds=order)
+        return Intervention(self.base, frozenset(patch for patch in patches.items() if patch[1]), order)
 
     @cached_property
     def units(self) -> dict[tuple[str | None, Donor, bool], list[Unit]]:
@@ -192,11 +191,10 @@ class Intervention:
         of_edges = (donor for _, donor, are_edges in self.units if are_edges)
         needs: dict[tuple[Donor, type[Vector]], list[Vector]] = {(donor, HookPoint): [] for donor in of_edges}
         for vector, edits in self.edits.items():
-            for donor in (edit.donor for edit in edits if not isinstance(edit.donor, Shift)):
-                donor = donor.source if isinstance(donor, Scaled) else donor
-                for one in (source for source, _ in donor.parts) if isinstance(donor, Swap) else [donor]:
-                    needs.setdefault((one, type(vector)), []).append(vector)
-        needs |= {(Attending(self.base), HookPoint): []} if self.freezes_attention else {}
+            for donor in (edit.donor for edit in edits if not isinstance(edit.donor, Shift | Given)):
+                needs.setdefault((donor.source if isinstance(donor, Scaled) else donor, type(vector)), []).append(
+                    vector
+                )
         return {key: vectors for key, vectors in needs.items() if key[0] not in (Fill.KEEP, Fill.ZERO)}
 
     @property
@@ -204,7 +202,7 @@ class Intervention:
         """Whether it patches only the model's own vectors and, if it patches edges, no stream that they lie in."""
         has_edges = self.has_edges
         others = (unit for (_, _, are_edges), units in self.units.items() if not are_edges for unit in units)
-        if self.freezes_attention or (has_edges and any(isinstance(unit, Direction) for unit in others)):
+        if has_edges and any(isinstance(unit, Direction) for unit in others):
             return False
         return all(isinstance(one, HookPoint) and (one.is_node_output or not has_edges) for one in self.edits)
 
@@ -217,33 +215,38 @@ def _subspace(unit: Member | Edge) -> Subspace | None:
     return unit.subspace if isinstance(unit, Direction) and unit.entry != EVERY else None
 
 
+def _is_whole(unit: Unit) -> bool:
+    """Say whether the unit is all of a vector, as an MLP or all latents of a basis are."""
+    return not isinstance(unit, Edge) and unit.entry == EVERY
+
+
 def _with_implied(new: frozenset[Site], earlier: Sequence[Site]) -> frozenset[Site]:
     """Add the sites without which a new patch of latents would not override the earlier ones."""
-    # A labelled patch is applied last, so that of a whole basis needs these as exceptions.
-    wide = [site for site in earlier if site.at and isinstance(site.unit, Latent) and site.unit.entry == EVERY]
-    new |= {Site(unit, at) for basis, at in wide for unit, own in new if own is None and _vector(unit) == basis}
+    # A labelled patch is applied last, so that of a whole vector needs these as exceptions.
+    wide = {(_vector(unit), at) for unit, at in earlier if at and _is_whole(unit)}
+    new |= {Site(unit, at) for vector, at in wide for unit, own in new if own is None and _vector(unit) == vector}
     # Directions are patched after the vector that they lie in, so a later patch of it must name them too.
     directions = [unit for unit, _ in earlier if isinstance(unit, Latent) and _subspace(unit)]
     return new | {Site(unit, at) for unit in directions for other, at in new if other == unit.basis}
 
 
-def _is_covered(site: Site, new: frozenset[Site]) -> bool:
-    """Say whether the site lies within a new patch of all latents of its basis."""
-    unit = site.unit
-    if not isinstance(unit, Latent) or unit.number == ERROR:
-        return False
-    return Site(unit.basis) in new or Site(unit.basis, site.at) in new
+def _is_covered(site: Site, wholes: Container[tuple[Vector | None, str | None]]) -> bool:
+    """Say whether the site lies within a new patch of a whole vector."""
+    return (vector := _vector(site.unit), None) in wholes or (vector, site.at) in wholes
 
 
 def _by_vector(patches: Iterable[tuple[Member, str | None, Donor]]) -> dict[Vector, Edits]:
     """Wider patches come first, so that narrower ones override them. Directions come last."""
-    entries: dict[Vector, dict[tuple[str | None, Donor, Subspace | None], list[int]]] = defaultdict(dict)
+    entries: dict[Vector, dict[tuple[str | None, Donor, Subspace | None, str], list[int]]] = defaultdict(dict)
     for unit, at, donor in patches:
-        within = _subspace(unit)
-        entries[unit.vector].setdefault((at, donor, within), []).append(EVERY if within else unit.entry)
+        within, key = _subspace(unit), unit.owner[1] if isinstance(unit, Attention) else ""
+        entries[unit.vector].setdefault((at, donor, within, key), []).append(EVERY if within else unit.entry)
 
     def edits(vector: Vector) -> Edits:
-        found = (Edit(at, donor, tuple(sorted(own)), within) for (at, donor, within), own in entries[vector].items())
+        found = (
+            Edit(at, donor, tuple(sorted(own)), within, key)
+            for (at, donor, within, key), own in entries[vector].items()
+        )
         return tuple(sorted(found, key=lambda e: ([e.within] if e.within else [], e.at or "", e.entries[0])))
 
     return {vector: edits(vector) for vector in sorted(entries, key=lambda one: (type(one).__name__, one))}

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 import numpy as np
 
 from .errors import NotApplicable
-from .interventions import Donor, Fill, Intervention, PooledAt, Scaled, Shift, Source
+from .interventions import BLOCKED, Donor, Fill, Intervention, PooledAt, Scaled, Shift, Source
 from .memo import remembered
-from .prompts.pairs import Score
+from .prompts.pairs import END, Score
 from .prompts.prompts import NO_TWINS, Rows
 from .prompts.scores import OwnScore, Scoring
 from .stats.arithmetic import Array
@@ -20,11 +20,13 @@ from .stats.effects import Effect
 from .stats.estimates import UNBOUNDED, Bounds, Sample
 from .stats.populations import Population, Weights, bootstrap_weights, numbered
 from .units.directions import Direction
-from .units.graph import EVERY_EDGE, Edge
-from .units.latents import Latent
-from .units.sites import Site, Unit
+from .units.graph import EMBED, EVERY_EDGE, Edge, Kind, Node
+from .units.latents import Attention, Latent
+from .units.sites import Site, Unit, as_units
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from .engine.engine import Engine
     from .engine.generation import Response
 
@@ -87,6 +89,11 @@ class Selection(Population):
                 raise ValueError(f"Not every prompt has the position '{label}'. Add a column position:{label}.")
         self._checked |= new
 
+    @cached_property
+    def as_given(self) -> Rows:
+        """Its rows in the user's order."""
+        return tuple(sorted(self.rows, key=self.engine.prompts.number))
+
     def _has(self, unit: Unit) -> bool:
         if isinstance(unit, Latent):
             basis = self.engine.bases(type(unit)).get(unit.basis)
@@ -113,8 +120,26 @@ class Run:
     selection: Selection
     intervention: Intervention
 
-    def patch(self, sites: Iterable[Site], donor: "Donor | Run") -> "Run":
-        """Return this run with the values at these sites taken from an unpatched run, `Fill.MEAN` or `Fill.ZERO`."""
+    def read(self, site: Site) -> "Tensor | list[Tensor]":
+        """Return the values at a site as later parts of the model get them, with a row for each prompt as given.
+
+        A neuron, a feature and a direction have one number each. Where the site has no position, or one of several
+        tokens, the result is a list that has for each prompt a tensor with a row for each of those tokens.
+        """
+        from .engine.readings.sites import values_at
+
+        self.selection.check(frozenset([site]))
+        return values_at(
+            self.selection.engine, self.selection.as_given, replace(self.intervention, base=self.source), site
+        )
+
+    def patch(self, sites: Iterable[Site], donor: "Donor | Run | Tensor") -> "Run":
+        """Return this run with the values at these sites taken from an unpatched run, `Fill.MEAN` or `Fill.ZERO`.
+
+        The donor may also be a tensor, in the form that `read` gives: one value for all prompts, or a row for each.
+        """
+        if hasattr(donor, "__array__"):
+            return self._with_values(sites, donor)
         if isinstance(donor, AbsentTwin) or (donor is Fill.MEAN and not self.selection.engine.prompts.has_twins):
             donor = Fill.POOLED  # a mean by position would often be of the prompt alone
         if isinstance(donor, Run):
@@ -123,8 +148,8 @@ class Run:
             donor = donor.source
         if not isinstance(donor, Donor):
             raise ValueError(
-                f"A {type(donor).__name__} cannot be a donor. Give experiment.clean, experiment.twin, Fill.MEAN or "
-                "Fill.ZERO."
+                f"A {type(donor).__name__} cannot be a donor. Give experiment.clean, experiment.twin, Fill.MEAN, "
+                "Fill.ZERO or a tensor."
             )
         self.selection.check(sites := frozenset(sites))
         if donor is not Fill.POOLED:
@@ -135,19 +160,57 @@ class Run:
             patched = patched.patched(own, PooledAt(label) if label else donor)
         return Run(self.selection, patched)
 
+    def _with_values(self, sites: Iterable[Site], values: object) -> "Run":
+        from .engine.readings.sites import as_donor
+
+        self.selection.check(frozenset(sites := list(sites)))
+        patched = self.intervention
+        for site in sites:
+            patched = patched.patched(
+                [site], as_donor(self.selection.engine, self.selection.as_given, site.unit, values)
+            )
+        return Run(self.selection, patched)
+
     def scale(self, sites: Iterable[Site], multiplier: float) -> "Run":
         """Return this run with these sites at a multiple of the values that they have with no patch at all."""
         return self.patch(sites, Scaled(self.intervention.base, float(multiplier)))
 
     def with_attention(self, frozen: bool) -> "Run":
-        """Return this run with every attention pattern free, or frozen as it is with no patch at all."""
-        return Run(self.selection, replace(self.intervention, freezes_attention=frozen))
+        """If `frozen`, return this run with every attention pattern as it is with no patch at all."""
+        return self.patch(map(Site, self.selection.engine.bases(Attention)), self.source) if frozen else self
 
-    def add(self, sites: Iterable[Site], strength: float | Sequence[float]) -> "Run":
+    def block(self, heads: Iterable[Unit | str], *, query: str | None = END, key: str) -> "Run":
+        """Return this run in which these heads cannot attend from the position `query` to any token of `key`.
+
+        Their scores there are minus infinity before the softmax. With no `query`, no token can attend to those.
+        """
+        nodes = [unit for name in ([heads] if isinstance(heads, str | Node) else heads) for unit in as_units(name)]
+        self.selection.check(frozenset([keys := Site(EMBED, key), *map(Site, nodes)]))
+        if keys.at is None:
+            raise ValueError("The key must be a labelled position, or a token would have nothing to attend to.")
+        # A plain label means its last token, but all of a word's tokens are to be hidden.
+        label = (
+            f"{keys.at}.all" if all(one.clean.span(f"{keys.at}.all") for one in self.selection.examples) else keys.at
+        )
+        sites = []
+        for node in nodes:
+            if not (isinstance(node, Node) and node.kind == Kind.HEAD):
+                raise ValueError(f"{node} is no head, so it has no attention to block.")
+            self.selection.graph.require_attention([node])
+            sites.append(Site(Attention((node.layer, label), node.head), query))
+        return self.patch(sites, BLOCKED)
+
+    def add(self, sites: Iterable[Site], strength: float | Sequence[float], vector: "Tensor | None" = None) -> "Run":
         """Return this run with a multiple of each direction's vector added at its sites, in place of any patch of it.
 
-        `strength` is one number, or one for each of `experiment.prompts.examples`.
+        `strength` is one number, or one for each of `experiment.prompts.examples`. With `vector`, that is added
+        instead, and the sites may be whole vectors, heads or MLPs.
         """
+        if vector is not None:
+            from .engine.readings.sites import as_direction
+
+            self.selection.check(frozenset(sites := list(sites)))
+            sites = [Site(as_direction(self.selection.engine, unit, vector), at) for unit, at in sites]
         for unit, _ in (sites := list(sites)):
             if not isinstance(unit, Direction) or unit == unit.basis:
                 raise NotApplicable(f"{unit} is no direction, so it has no vector to add. Give one with --vector.")
@@ -173,8 +236,8 @@ class Run:
 
         The edits stay on for every new token. At the temperature 0, each token is the likeliest.
         """
-        numbers = map(self.selection.engine.prompts.number, self.selection.rows)
-        return [one.text for _, one in sorted(zip(numbers, self.responses(max_new_tokens, temperature), strict=True))]
+        responses = dict(zip(self.selection.rows, self.responses(max_new_tokens, temperature), strict=True))
+        return [responses[row].text for row in self.selection.as_given]
 
     def responses(self, max_new_tokens: int, temperature: float) -> list["Response"]:
         """Return the responses with their tokens, in the order of the selection's rows."""
@@ -190,7 +253,7 @@ class Run:
 class AbsentTwin(Run):
     """Stands for the twin of prompts that have none. Its score is that of the run with every unit at its mean."""
 
-    def patch(self, sites: Iterable[Site], donor: "Donor | Run") -> Run:
+    def patch(self, sites: Iterable[Site], donor: "Donor | Run | Tensor") -> Run:
         raise NotApplicable(NO_TWINS)
 
     @property

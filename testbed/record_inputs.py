@@ -90,7 +90,8 @@ def claims() -> dict[str, dict[str, Any]]:
 
 def set_up(family: str) -> dict[str, Any]:
     """Writes the model and its prompts into the working folder, and returns the flags that name them."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(tiny.save(family, family)).double()
+    folder = tiny.save(family, family)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, experts_implementation="eager").double()
     tokenizer, rng, rows = transformers.AutoTokenizer.from_pretrained(family), random.Random(0), []
     for number in range(N_PROMPTS):
         template, names = TEMPLATES[number % 2], rng.sample(NAMES, 4)

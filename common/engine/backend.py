@@ -54,6 +54,10 @@ class Backend(ABC):
         The hooks must then change nothing before the positions `start`, and they may not be shown earlier tokens.
         """
 
+    def hooks(self, run: Intervention, editor: Editor) -> list[Hook]:
+        """Return the hooks with which `forward` makes a run's edits. Only the hooks back end has any for edges."""
+        return editor.hooks(run)
+
     @abstractmethod
     def record(self, batch: Batch, like: Record | None = None) -> Record:
         """Record an unpatched run. `like` is another of the same prompts, whose opening tokens may be reused."""

@@ -4,7 +4,7 @@ Rows are padded on the right, and a token's place is `row * width + position`. A
 tokens gets one row for each continuation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cached_property
 
@@ -41,6 +41,7 @@ class Batch:
         self.prompt_of_row = [index for index, _ in self._rows]
         self.row_of_prompt = {index: row for row, index in enumerate(self.prompt_of_row)}  # the last of its rows
         self.ends: Positions = np.array([len(text.tokens) - 1 for text in self._texts(source)])
+        self._scored_from: Positions = np.array([text.position(text.scored_at) for text in self._texts(source)])
         self.lengths: Positions = self.ends + np.array([len(tail) + 1 for _, tail in self._rows], np.int64)
         self.width = int(self.lengths.max())
         self.size = len(self._rows) * self.width
@@ -64,7 +65,13 @@ class Batch:
         return self._lined_up[source]
 
     def tokens(self, source: Source) -> Int[Tensor, "rows width"]:
-        rows = [(*source.texts[index].tokens, *tail) for index, tail in self._rows]
+        return self._padded((*source.texts[index].tokens, *tail) for index, tail in self._rows)
+
+    def further_inputs(self) -> dict[str, Int[Tensor, "rows width"]]:
+        given = [dict(text.inputs) for text in self._texts(self.source)]
+        return {name: self._padded(own[name] for own in given) for name in given[0]}
+
+    def _padded(self, rows: Iterable[Tokens]) -> Int[Tensor, "rows width"]:
         return self.tensor(np.array([(*row, *[0] * (self.width - len(row))) for row in rows], np.int64))
 
     def first(self, at: str | None) -> Positions:
@@ -125,7 +132,7 @@ class Batch:
         """Return the places at which the tokens of one of a prompt's answers are predicted."""
         tails = self.examples[index].continuations
         row = self.row_of_prompt[index] - next(n for n, tail in enumerate(tails[::-1]) if _begins(tail, answer[:-1]))
-        return range(first := row * self.width + int(self.ends[row]), first + max(len(answer), 1))
+        return range(first := row * self.width + int(self._scored_from[row]), first + max(len(answer), 1))
 
     def places_from(self, start: Positions) -> Int[Tensor, " tokens"]:
         positions = np.arange(self.width)
@@ -156,8 +163,8 @@ class Batch:
 
     @cached_property
     def scored(self) -> Packed:
-        """The tokens at which answers are predicted."""
-        return self.packed(self.ends)
+        """The tokens at which answers are predicted, and any after them."""
+        return self.packed(self._scored_from)
 
     @cached_property
     def _owners(self) -> Int[Tensor, " places"]:

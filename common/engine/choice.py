@@ -1,7 +1,7 @@
 """Chooses a back end that gives the model's own logits."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 
@@ -19,15 +19,21 @@ class BackendChoice:
     """Some faults, such as a wrong attention window, show only from some length on, so longer prompts renew it."""
 
     def __init__(self, name: str, model: Model, notify: Callable[[str], None]) -> None:
-        self._choose = partial(_choose, name, model, notify)
+        self._choose, self._choose_hooks = (partial(_choose, own, model, notify) for own in (name, "hooks"))
         self._longest: Tokens = tuple(model.trial_tokens[0].tolist())
         self.backend = self._choose(self._longest)
+
+    @cached_property
+    def hooks(self) -> Backend:
+        """The hooks back end, for what the fast one cannot do."""
+        return self.backend if self.backend.name == "hooks" else self._choose_hooks(self._longest)
 
     def changes_for(self, prompt: Tokens) -> bool:
         """Check the back end before this prompt is run, and say whether another has taken its place."""
         if len(prompt) <= len(self._longest):
             return False
         backend, self._longest = self._choose(prompt), prompt
+        vars(self).pop("hooks", None)
         if changed := backend.name != self.backend.name:
             self.backend = backend
         return changed

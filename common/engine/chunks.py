@@ -13,7 +13,7 @@ from ..interventions import Source
 from ..memo import Remembering
 from ..models.compute.products import upcast
 from ..models.model import Model
-from ..prompts.pairs import Score
+from ..prompts.pairs import END, Score
 from ..prompts.prompts import NO_TWINS, Prompts, Rows
 from ..reporter import Done, Reporter, scaled
 from .batch import Batch
@@ -37,10 +37,14 @@ class Chunker(Remembering):
         self.twin = self.clean if twins == self.clean.texts else Source(twins)  # a probe's stimuli have none
         tails = [example.continuations for example in self.examples]
         self._scores_all = prompts.score == Score.LOSS
-        if not model.is_causal and (self._scores_all or any(map(any, tails))):
+        texts = (*self.clean.texts, *twins)
+        is_read_at_end = all(text.scored_at == END for text in texts)
+        self._are_plain = is_read_at_end and not any(text.inputs for text in texts)  # as the fast back end needs them
+        if not (model.is_causal and is_read_at_end) and (self._scores_all or any(map(any, tails))):
+            cause = "has no causal mask, so it would see" if is_read_at_end else "is read within a prompt, before"
             raise InputError(
-                f"{model.name} has no causal mask, so it would see the later tokens that it is to predict. Use answers "
-                "of one token, and a score other than loss."
+                f"{model.name} {cause} the later tokens that it is to predict. Use answers of one token, and a score "
+                "other than loss."
             )
         self._row_counts = list(map(len, tails))
         self._logit_counts = [model.n_outputs * sum(1 + len(tail) for tail in own) for own in tails]

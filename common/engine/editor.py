@@ -15,17 +15,16 @@ from torch import Tensor
 
 from ..errors import NotApplicable
 from ..interventions import (
-    Attending,
     Computed,
     Donor,
     Edit,
     Edits,
     Fill,
+    Given,
     Intervention,
     Scaled,
     Shift,
     Source,
-    Swap,
     is_ablation,
 )
 from ..models.compute.placement import upload
@@ -68,12 +67,9 @@ class Editor:
     def hooks(self, run: Intervention) -> list[Hook]:
         """Return the hooks that make all of a run's edits, but for those of edges."""
         if not run.is_on_graph and run.has_edges:
-            raise NotApplicable("Edges cannot be patched in the same run as neurons, features or directions.")
+            raise NotApplicable("A run that patches edges can patch only heads and MLPs besides.")
         self.load(run)
         hooks = []
-        if run.freezes_attention:
-            frozen = self._tables[Attending(run.base), HookPoint]
-            hooks += [Hook(point, partial(_taken_from, frozen, point)) for point in frozen.values]
         names = dict.fromkeys(vector if isinstance(vector, HookPoint) else vector.basis for vector in run.edits)
         bases = {name: self._basis_of(name) for name in names if not isinstance(name, HookPoint)}
         layers = {basis: name for name, basis in bases.items() if isinstance(basis, Transcoder)}
@@ -163,14 +159,15 @@ class Editor:
             return own.new_zeros(()).expand_as(own)
         if isinstance(donor, Scaled):
             return donor.multiplier * self._wanted(vector, donor.source, at, own, places, numbers)
-        if not isinstance(donor, Swap):
+        if not isinstance(donor, Given):
             return self._tables[donor, type(vector)].at(vector, places, at, numbers).to(own)
-        swapped = own
-        for source, columns in ((source, by_layer.get(vector[0])) for source, by_layer in donor.parts):
-            if columns is not None:
-                change = (self._wanted(vector, source, at, own, places) - own).flatten(1)
-                swapped = swapped + (change @ columns.to(own) @ columns.to(own).T).view_as(own)
-        return swapped
+        rows = donor.rows[self.batch.prompt_of_row] if len(donor.rows) > 1 else donor.rows
+        given = upload(rows.astype(np.float64 if own.dtype == torch.float64 else np.float32), own.device).to(own)
+        given = given[places.to(own.device) // self.batch.width] if len(rows) > 1 else given
+        given = given if numbers is None or given.shape[1] == 1 else given[:, numbers]
+        # A row is the whole vector, or else it is the same for each of the vector's entries.
+        is_whole = given.shape[1] == own.shape[1:].numel()
+        return given.view(len(given), *(own.shape[1:] if is_whole else [*[1] * (own.ndim - 2), -1])).expand_as(own)
 
     def _chosen(
         self, vector: Vector, edit: Edit, own: Tensor, places: Tensor, numbers: Numbers | None = None
@@ -191,13 +188,12 @@ class Editor:
         if edit.donor is Fill.OVERALL or spares_first:
             tokens = tokens & (places % self.batch.width > 0)
         chosen = tokens.to(own.device)[:, None] & entries
+        if edit.key:
+            keys = self.batch.mask(edit.key).view(-1, self.batch.width)[places // self.batch.width, : own.shape[2]]
+            return chosen[:, :, None] & keys.to(own.device)[:, None]
         return chosen.view(*chosen.shape, *[1] * (own.ndim - 2))
 
     def _covers_a_first_cause(self, at: str | None) -> bool:
         firsts = zip(self.batch.prompt_of_row, self.batch.first(at), strict=True)
         covered = (self.batch.examples[index] for index, first in firsts if first == 0)
         return any(example.clean.tokens[0] != example.twin.tokens[0] for example in covered)
-
-
-def _taken_from(donor: DonorValues, point: HookPoint, own: Tensor, places: Tensor) -> Tensor:
-    return donor.at(point, places).to(own).view_as(own)

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import NotApplicable
-from ..interventions import Attending, Computed, Donor, Fill, Intervention, PooledAt, Source
+from ..interventions import Computed, Donor, Fill, Intervention, PooledAt, Source
+from ..memo import remembered
 from ..models.hooked import keeping
-from ..models.latents.bases import Basis, Neurons
+from ..models.latents.bases import Basis, HeadScores, Neurons
 from ..models.latents.dictionaries import neurons_of
 from ..models.latents.transcoders import Transcoder
 from ..models.model import Model
@@ -23,9 +24,10 @@ from ..prompts.pairs import Score
 from ..prompts.prompts import Prompts, Rows
 from ..prompts.scores import Scoring
 from ..reporter import Done, Reporter, scaled
+from ..units.components import Computes
 from ..units.directions import Direction
-from ..units.hook_points import HookPoint, Signal
-from ..units.latents import Latent, Neuron
+from ..units.hook_points import EVERY, HookPoint, Signal
+from ..units.latents import Attention, Latent, Neuron
 from ..units.sites import Vector
 from .backend import Backend, Watch
 from .batch import Batch
@@ -84,7 +86,7 @@ class Engine(Chunker):
 
     @property
     def backend(self) -> Backend:
-        return self._choice.backend
+        return self._choice.backend if self._are_plain else self._choice.hooks
 
     # What is remembered
 
@@ -161,15 +163,19 @@ class Engine(Chunker):
         return self.records.recall(Intervention(source), batch, anew)
 
     def editor(self, batch: Batch, source: Source) -> Editor:
-        base = self.record(batch, source)
+        return self.editor_of(self.record(batch, source))
+
+    def editor_of(self, base: Record) -> Editor:
         return Editor(self.model, base, partial(self.donor_values, base), self.basis)
 
     # The values that patches take
 
     def bases(self, kind: type[Latent]) -> Mapping[Latent, Basis]:
-        """Every model has its neurons. Other bases, such as dictionaries, are given to the engine."""
+        """Every model has its neurons and its attention scores. Other bases are given to the engine."""
         if kind is Neuron:
             return neurons_of(self.model)
+        if kind is Attention:
+            return _scores_of(self)
         return {name: basis for name, basis in self.given_bases.items() if type(name) is kind}
 
     @torch.no_grad()
@@ -201,8 +207,8 @@ class Engine(Chunker):
         return self.records.recall_latents(record.batch, frozenset(names), anew)
 
     @torch.no_grad()
-    def computed(self, base: Record, run: Intervention, names: Iterable[Latent]) -> Values:
-        """Return what these bases and their error terms compute in a run, before any patch of their own."""
+    def computed(self, base: Record, run: Intervention, names: Iterable[Latent], as_patched: bool = False) -> Values:
+        """Return what these bases and their error terms compute in a run, by default before any patch of their own."""
         batch, found = base.batch, dict[Latent, Tensor]()
 
         def keep(name: Latent, basis: Basis, read: Tensor, value: Tensor, places: Tensor) -> Tensor:
@@ -219,8 +225,9 @@ class Engine(Chunker):
         hooks = (lazy := TranscoderValues(layers, found, batch.size)).hooks(batch.width)
         for key in (key for key in bases if key not in layers):
             hooks += bases[key].hooks(partial(keep, key, bases[key]), batch.width)
-        edits = Editor(self.model, base, partial(self.donor_values, base), self.basis).hooks(run)
-        self.backend.forward(batch, [*hooks, *edits], base, np.zeros_like(batch.ends))
+        backend = self._choice.hooks if run.has_edges else self.backend
+        edits = backend.hooks(run, self.editor_of(base))
+        backend.forward(batch, [*edits, *hooks] if as_patched else [*hooks, *edits], base, np.zeros_like(batch.ends))
         return lazy if layers else found
 
     def basis(self, name: Latent) -> Basis:
@@ -234,23 +241,10 @@ class Engine(Chunker):
         if isinstance(donor, Source):
             record = self.record(base.batch, donor, base)
             return DonorValues.of(self.values(record, kind), record.batch, base.batch)
-        if isinstance(donor, Attending):
-            return DonorValues.of(self._queries_and_keys(base.batch), base.batch, base.batch)
         if not isinstance(donor, Computed) or kind is HookPoint:
             raise NotApplicable("Only neurons and features can take their values from a patched run.")
         record, latents = self.record(base.batch, donor.run.base), [v for v in vectors if isinstance(v, Latent)]
         return DonorValues.of(self.computed(record, donor.run, latents), record.batch, base.batch)
-
-    @torch.no_grad()
-    def _queries_and_keys(self, batch: Batch) -> Values:
-        points = [signal.at(n) for n in range(self.model.graph.n_layers) for signal in (Signal.QUERIES, Signal.KEYS)]
-        found: dict[HookPoint, Tensor] = {}
-        places = self.backend.forward(batch, keeping(points, found)).places
-        if len(found) < len(points):
-            raise NotApplicable(
-                f"{self.model.name} does not expose its queries and keys, so attention cannot be frozen."
-            )
-        return {point: moved_rows(own.flatten(1), places, batch.size) for point, own in found.items()}
 
     def _twin_values(self, kind: type[Vector], wanted: set[int]) -> Iterator[tuple[Batch, Batch, Values]]:
         def values(batch: Batch) -> tuple[Batch, Batch, Values]:
@@ -258,3 +252,15 @@ class Engine(Chunker):
 
         chunks = [chunk for chunk in self.chunks(self.prompts.rows) if wanted.intersection(chunk)] if wanted else []
         return (found for _, found in self.retrying(chunks, values))
+
+
+@remembered
+def _scores_of(engine: Engine) -> Mapping[Latent, Basis]:
+    model = engine.model
+    mixers = {Signal.SCORES.at(one.layer): one for one in model.graph.components if one.computes is Computes.ATTENTION}
+    if not mixers or len(engine.widths(mixers)) < len(mixers):
+        raise NotApplicable(f"{model.name} has no attention scores that can be changed.")
+    masked = torch.finfo(model.dtype).min / 2
+    return {
+        Attention((p.layer, ""), EVERY): HeadScores(p, p, one.n_units, p.layer, masked) for p, one in mixers.items()
+    }

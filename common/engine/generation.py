@@ -19,7 +19,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..errors import NonFinite, NotApplicable
-from ..interventions import Computed, Donor, Fill, Intervention, PooledAt, Scaled, Source, Swap
+from ..interventions import Computed, Donor, Fill, Intervention, PooledAt, Scaled, Source
 from ..memo import remembered
 from ..models.hooked import Hook
 from ..models.model import Model
@@ -28,6 +28,7 @@ from ..prompts.pairs import Example, Tokens
 from ..prompts.prompts import Rows
 from ..reporter import Done
 from ..units.hook_points import HookPoint
+from ..units.latents import Attention
 from ..units.sites import Vector
 from .batch import Batch
 from .editor import Editor
@@ -74,7 +75,7 @@ def generate(engine: Engine, run: Intervention, rows: Rows, decoding: Decoding) 
     model = engine.model
     if not model.is_causal or model.n_outputs != model.vocabulary:
         raise NotApplicable(f"{model.name} does not predict its own next token, so it cannot generate.")
-    if run.freezes_attention:
+    if any(isinstance(donor, Source) and kind is Attention for donor, kind in run.needs):
         raise NotApplicable("New tokens have no unpatched attention patterns, so attention cannot be frozen.")
     if run.has_edges:
         raise NotApplicable("Edges cannot be patched while text is generated. Test their nodes, with --level nodes.")
@@ -105,7 +106,7 @@ def _moved(engine: Engine, donor: Donor) -> Donor:
         return Source(tuple(map(moved, donor.texts)), donor.towards and tuple(map(moved, donor.towards)), donor.blend)
     if isinstance(donor, Scaled):
         return replace(donor, source=cast(Source, _moved(engine, donor.source)))
-    if isinstance(donor, Swap | Computed):
+    if isinstance(donor, Computed):
         raise NotApplicable("This patch is made for the place of an answer, and responses start at another.")
     return donor
 
@@ -171,7 +172,7 @@ def _of_batch(
 
 def _require_donor_values(run: Intervention, batch: Batch) -> None:
     new = batch.places_from(batch.ends + 1)
-    for at in {at for at, donor, _ in run.units if isinstance(donor, Source | Swap | Computed | Scaled)}:
+    for at in {at for at, donor, _ in run.units if isinstance(donor, Source | Computed | Scaled)}:
         if len(new) and (at is None or batch.mask(at)[new].any()):
             raise NotApplicable(
                 "The edit covers the new tokens, for which a twin has no values. Ablate to zero or to the mean, or "

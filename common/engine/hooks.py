@@ -31,7 +31,7 @@ class HooksBackend(Backend):
     ) -> Pass:
         model, (tokens, shift), scored = self._model, model_input(self._model, batch), batch.scored.places
         shifting = [] if shift is None else [Hook(EMBED.vector, lambda stream, _: stream + shift)]
-        run = HookedPass(model.wrapped, tokens, [*shifting, *hooks])
+        run = HookedPass(model.wrapped, tokens, [*shifting, *hooks], **batch.further_inputs())
         if model.has_plain_logits:
             output = model.final_norm(run.final_stream().to(batch.device)[scored])
         else:
@@ -43,6 +43,9 @@ class HooksBackend(Backend):
 
         return Pass(run.places, output, attend)
 
+    def hooks(self, run: Intervention, editor: Editor) -> list[Hook]:
+        return editor.hooks(run) + (_EdgeHooks(run, editor).hooks() if run.has_edges else [])
+
     def record(self, batch: Batch, like: Record | None = None) -> Record:
         values: dict[HookPoint, Tensor] = {}
         hooks = keeping(outputs_and_streams(self._model.graph.n_layers), values)
@@ -52,8 +55,7 @@ class HooksBackend(Backend):
         self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done, watch: Watch | None
     ) -> Outputs:
         for run in runs:
-            hooks, watched = editor.hooks(run), dict[HookPoint, Tensor]()
-            hooks += _EdgeHooks(run, editor).hooks() if run.has_edges else []
+            hooks, watched = self.hooks(run, editor), dict[HookPoint, Tensor]()
             output = self.forward(editor.batch, hooks + keeping([watch.point] if watch else [], watched)).output
             if watch:
                 output = watched[watch.point].to(output.device)[editor.batch.places(watch.at)]

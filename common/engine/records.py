@@ -78,7 +78,7 @@ class DonorValues(NamedTuple):
 def moved_rows(tensor: Tensor, targets: Int[Tensor, " rows"], size: int) -> Tensor:
     """Put the rows at the targets among so many rows of 0. Rows of a sparse tensor that meet are added."""
     if not tensor.is_sparse:
-        return tensor.new_zeros(size, tensor.shape[1]).index_copy_(0, targets.to(tensor.device), tensor)
+        return tensor.new_zeros(size, *tensor.shape[1:]).index_copy_(0, targets.to(tensor.device), tensor)
     rows, columns = (tensor := tensor.coalesce()).indices()
     indices, shape = torch.stack([targets.to(rows)[rows], columns]), (size, tensor.shape[1])
     return torch.sparse_coo_tensor(indices, tensor.values(), shape, check_invariants=False).coalesce()

@@ -30,7 +30,10 @@ _ROUNDING = 0.01  # of a vector's length, by which two multiples of it may diffe
 
 @dataclass(frozen=True, eq=False)
 class DirectionLevel(Level):
-    """A patch is `x + P(donor − x)`, with P the projection on the span of the directions that are patched together."""
+    """Vectors or subspaces within the stream, or within a layer's attention or MLP.
+
+    A patch is `x + P(donor − x)`, with P the projection on the span of the directions that are patched together.
+    """
 
     name = "directions"
     unit = "direction"

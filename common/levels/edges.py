@@ -25,7 +25,10 @@ _MOST_LISTED = 4_000_000  # edges
 
 
 class EdgeLevel(GraphLevel):
-    """An edge leads from a sender to one input of a receiver. If it is kept, it carries its sender's live output."""
+    """Connections from the embedding, a head or an MLP to a later head's query, key or value, an MLP or the logits.
+
+    An edge that is kept carries its sender's live output.
+    """
 
     name = "edges"
     unit = "edge"

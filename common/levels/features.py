@@ -27,7 +27,7 @@ def dictionary_sources(settings: Settings, circuit: Circuit | None) -> dict[str,
 
 
 class FeatureLevel(LatentLevel):
-    """The features of some dictionaries and, if the claim or the user says so, their error terms."""
+    """The features of sparse autoencoders or transcoders. Their errors keep running, unless they are made units."""
 
     kind = Feature
 

@@ -257,7 +257,10 @@ class LatentLevel(Level):
 
 
 class NeuronLevel(LatentLevel):
-    """The neurons of all MLPs but mixtures of experts. An MLP stands for all its neurons, as L3N* does."""
+    """The inputs of the MLPs' down projections. Heads and mixtures of experts are never ablated.
+
+    An MLP stands for all its neurons, as L3N* does.
+    """
 
     kind = Neuron
 

@@ -103,7 +103,7 @@ class NodeLevel(GraphLevel):
 
 
 class HeadLevel(NodeLevel):
-    """Attention heads. MLPs are never ablated either."""
+    """The heads of attention and of other mixers. The MLPs and the embedding are never ablated."""
 
     name = "heads"
     unit = "head"

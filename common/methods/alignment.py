@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..circuits.circuit import Role
 from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
-from ..interventions import Swap
 from ..memo import remembered
 from ..prompts.pairs import Tokens
 from ..runs import Run
@@ -20,7 +19,6 @@ from .interchange import Interchange, of_variables
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
-    from ..engine.gradients.subspaces import Bases
 
 RANKS = (1, 4, 16)
 FEW_PROMPTS = 16  # The null trains and validates on so many, and so does a run with no more prompts than that.
@@ -34,9 +32,8 @@ class AlignedSubspace:
 
     variable: str
     heads: tuple[Node, ...]
-    sites: tuple[Site, ...]
     rank: int
-    bases: "Bases"
+    sites: Sequence[Site]  # of its directions
     seen: frozenset[Tokens]  # These texts served to train it or to choose its rank.
     validation: dict[int, float]  # This holds the interchange accuracy of each rank that was tried.
 
@@ -87,21 +84,16 @@ def _learned(engine: "Engine", *circumstances: object) -> dict[_Target, AlignedS
 
 
 def _search(experiment: Experiment, variable: str, targets: Sequence[_Target]) -> Iterator[AlignedSubspace]:
-    from ..engine.gradients.subspaces import SearchSpace, train
+    from ..engine.gradients.subspaces import SearchSpace, train_in_heads
 
     cases = of_variables(experiment, [variable], Split.TRAIN, _TRAINING_PROMPTS)
     validation = of_variables(experiment, [variable], Split.VALIDATION, _VALIDATION_PROMPTS, cases.texts)
     training, seen = cases.experiment, cases.texts | validation.texts
-    searches = [
-        SearchSpace(target.heads, target.sites, target.beside.bases if target.beside else {}) for target in targets
-    ]
-    trained = train(training.engine, training.rows, searches, RANKS, experiment.settings.seed)
+    searches = [SearchSpace(target.sites, target.beside.sites if target.beside else ()) for target in targets]
+    trained = train_in_heads(training.engine, training.rows, searches, RANKS, experiment.settings.seed)
     candidates = [
-        [
-            AlignedSubspace(variable, target.heads, target.sites, *one, seen, {})
-            for one in zip(RANKS, bases, strict=True)
-        ]
-        for target, bases in zip(targets, trained, strict=True)
+        [AlignedSubspace(variable, target.heads, *one, seen, {}) for one in zip(RANKS, sites, strict=True)]
+        for target, sites in zip(targets, trained, strict=True)
     ]
     accuracies = {one: validation.accuracy(swapped(validation, [one])) for own in candidates for one in own}
     prepare(accuracies.values())
@@ -120,12 +112,8 @@ def held_out_accuracy(experiment: Experiment, *subspaces: AlignedSubspace) -> Es
 
 def swapped(cases: Interchange, subspaces: Sequence[AlignedSubspace]) -> Run:
     run = cases.experiment.clean
-    for at in {site.at for subspace in subspaces for site in subspace.sites}:
-        here = [
-            pair for pair in zip(cases.sources, subspaces, strict=True) if at in {site.at for site in pair[1].sites}
-        ]
-        sites = (site for _, subspace in here for site in subspace.sites if site.at == at)
-        run = run.patch(sites, Swap(tuple((source, subspace.bases) for source, subspace in here)))
+    for source, subspace in zip(cases.sources, subspaces, strict=True):
+        run = run.patch(subspace.sites, source)
     return run
 
 

@@ -22,11 +22,11 @@ def position_of(experiment: Experiment, role: Role) -> str:
 
 def rule_scores(experiment: Experiment, role: Role) -> dict[str, Sample]:
     """Return how well each of the model's heads follows each rule that the role declares."""
-    from ..engine.readings.nodes import attention, copying, require_attention
+    from ..engine.readings.nodes import attention, copying
 
     read, rules = experiment.selection.read, {}
     if role.attends_to:
-        require_attention(experiment.model, role.heads)
+        experiment.graph.require_attention(role.heads)
         # All roles' links are read in one pass.
         roles = [other for other in experiment.roles if other.attends_to]
         links = sorted({(position_of(experiment, r), _present(experiment, to)) for r in roles for to in r.attends_to})

@@ -83,6 +83,8 @@ def complete(
             quantization["dequantize"] = True
         require_room(_n_weights(auto_class, config), getattr(torch, dtype) if isinstance(dtype, str) else dtype, device)
     options |= source | {"dtype": dtype, "device_map": device or "balanced", "output_loading_info": True}
+    if dtype in (torch.float64, "float64"):  # the fused product of a mixture of experts has no such form
+        options["experts_implementation"] = "eager"
     model, report = auto_class.from_pretrained(checkpoint.base, config=config, **options)
     require_in_memory(model)
     missing, unused = report["missing_keys"], report["unexpected_keys"]

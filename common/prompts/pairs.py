@@ -104,6 +104,13 @@ class Text:
     noise: Noise | None = None
     # A twin that does not line up with its prompt has the prompt here, and the counterpart of each of its tokens.
     prompt: tuple["Text", tuple[int, ...]] | None = field(default=None, repr=False, compare=False)
+    inputs: tuple[tuple[str, Tokens], ...] = ()  # the model's further keywords, each with a number for every token
+    scored_at: str = END  # the label at which the score is read
+
+    @property
+    def content(self) -> Tokens:
+        """All that the model is given."""
+        return sum((numbers for _, numbers in self.inputs), self.tokens)
 
     def start(self, label: str) -> int:
         return self.starts.get(label, self.positions[label])
@@ -162,7 +169,7 @@ class Example:
     @property
     def texts(self) -> tuple[Tokens, Tokens]:
         """Examples with the same texts are copies of one pair."""
-        return self.clean.tokens, self.twin.tokens
+        return self.clean.content, self.twin.content
 
     @property
     def group(self) -> tuple[int, str]:

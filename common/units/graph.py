@@ -3,13 +3,13 @@
 import re
 from bisect import bisect, bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from ..errors import InputError
+from ..errors import InputError, NotApplicable
 from .components import Component, Computes
 from .hook_points import EVERY, HookPoint, Signal
 
@@ -177,6 +177,10 @@ class Graph:
 
     def attends(self, node: Node) -> bool:
         return self.component_of[node].computes is Computes.ATTENTION
+
+    def require_attention(self, heads: Iterable[Node]) -> None:
+        for node in (node for node in heads if not self.attends(node)):
+            raise NotApplicable(f"{node} is a head of a {self.component_of[node].computes}, so it does not attend.")
 
     def why_absent(self, node: Node, model: str) -> str:
         if node.layer >= self.n_layers:

@@ -114,6 +114,20 @@ class Feature(Latent):
         return str(self.owner)
 
 
+class Attention(Latent):
+    """The scores with which one head attends to the tokens of a label. Its owner is its layer and that label, or ""."""
+
+    __slots__ = ()
+    noun, is_named = "attention score", False
+
+    @property
+    def basis(self) -> Self:
+        return type(self)((self.owner[0], ""), EVERY)
+
+    def __str__(self) -> str:
+        return f"The attention of layer {self.owner[0]}"
+
+
 def named_kinds() -> tuple[type[Latent], ...]:
     return tuple(kind for kind in Latent.KINDS if kind.is_named)
 

@@ -4,6 +4,7 @@ from functools import cache
 from typing import NamedTuple, Self
 
 from ..errors import InputError
+from .directions import Direction, SiteName
 from .graph import EMBED, Edge, Node, parse_edges, parse_node
 from .hook_points import HookPoint
 from .latents import Latent, latent_named
@@ -19,7 +20,10 @@ class _Site(NamedTuple):
 
 
 class Site(_Site):
-    """A unit at one labelled position, or at all. Both may be spelt as in files: `Site("L9H9", "S2")`."""
+    """A unit at one labelled position, or at all. Both may be spelt as in files: `Site("L9H9", "S2")`.
+
+    The unit may also be one of the model's whole vectors, as in `Site("blocks.6.hook_resid_pre", "end")`.
+    """
 
     __slots__ = ()
 
@@ -58,7 +62,11 @@ def as_units(given: object) -> list[Unit]:
     if not isinstance(given, str):
         raise ValueError(f"{given!r} is not a unit. Give one of experiment.units, or a name such as 'L9H9'.")
     try:
-        return parse_units(given)
+        if not given.strip().casefold().startswith("blocks."):
+            return parse_units(given)
+        if (site := SiteName.of(given, "Site")).layer is None:
+            raise InputError(f"'{given}' is a vector in every layer. Name each layer's by itself.")
+        return [Direction.whole(site.point(site.layer))]
     except InputError as error:
         raise ValueError(str(error)) from None
 

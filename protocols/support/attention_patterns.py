@@ -14,11 +14,9 @@ _SINGLE_PROMPTS, _SINGLE_TOKENS = 2, 32
 
 def attending_heads(experiment: Experiment) -> list[Node]:
     """Return those of the circuit's heads, or else of the model's, that have an attention pattern."""
-    from circuit_assay.common.engine.readings.nodes import require_attention
-
     heads = experiment.circuit.heads or experiment.graph.heads
     if not (attending := list(filter(experiment.graph.attends, heads))):
-        require_attention(experiment.model, heads)
+        experiment.graph.require_attention(heads)
     return attending
 
 

@@ -19,7 +19,7 @@ def save(experiment: Experiment, subspace: AlignedSubspace, folder: Path) -> str
         "heads": ",".join(map(str, subspace.heads)),
     }
     try:
-        write_output(path, as_safetensors(subspace.bases, about), "--save-subspaces")
+        write_output(path, as_safetensors(subspace.sites, about), "--save-subspaces")
     except NotWritten as error:  # The result is still worth having.
         experiment.reporter.show(f"{path} was not written.")
         experiment.reporter.broke(error)

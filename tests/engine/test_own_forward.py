@@ -230,7 +230,8 @@ def test_heads_may_differ_in_size_between_layers(tiny_model, monkeypatch):
     circuit = claim({"a": "L0H0", "b": "L1H2,L2H1"}, "a -> b", position="end", variable="position")
     subject = experiment(model, "ioi", circuit, n_prompts=8)
     assert (model.has_edges, result_of("das_iia", subject).value is not None) == (False, True)
-    assert result_of("intermediate_state_prediction", subject).outcome == "not_applicable"
+    assert result_of("intermediate_state_prediction", subject).value is not None
+    assert [model.output_weight(layer).shape[1] for layer in range(3)] == [16, 8, 16]
 
 
 class Int8(torch.nn.Linear):

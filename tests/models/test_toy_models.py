@@ -229,8 +229,8 @@ ROW = {"clean": [1, 2, 3], "corrupt": [1, 4, 3], "answer": 1, "wrong_answer": 2}
 @pytest.mark.parametrize(
     ("config", "flags", "message"),
     [
-        ({"attn_only": True}, {"circuit": {"heads": ["L0H0"], "mlps": [1]}}, "no MLPs .* Take MLP1 out"),
-        ({"attn_only": True}, {"circuit": ["MLP0->logits"]}, "no MLPs .* Take MLP0 out"),
+        ({"attn_only": True}, {"circuit": {"heads": ["L0H0"], "mlps": [1]}}, "layer 1 has no MLP"),
+        ({"attn_only": True}, {"circuit": ["MLP0->logits"]}, "layer 0 has no MLP"),
         ({"attn_only": True}, {"circuit": {"neurons": ["L0N3"]}}, "no neurons"),
         ({"d_vocab_out": 2}, {}, "no output 2. Its last is 1"),
         ({"d_vocab_out": 1}, {}, "has one output"),

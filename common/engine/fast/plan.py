@@ -34,7 +34,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from ...interventions import Fill, Intervention, Source, Swap, is_ablation
+from ...interventions import Fill, Intervention, Source, is_ablation
 from ...prompts.pairs import END
 from ...units.graph import Edge, Graph, Kind, Node
 from ...units.hook_points import EVERY, HookPoint, Signal
@@ -69,7 +69,7 @@ def root_of(run: Intervention, graph: Graph) -> Intervention:
     everywhere = {
         donor: frozenset(site for site in sites if site.at is None and _is_head(site.unit))
         for donor, sites in run.patches
-        if not (donor is Fill.KEEP or isinstance(donor, Swap))
+        if donor is not Fill.KEEP
     }
     has_all = sum(map(len, everywhere.values())) == len(graph.heads)
     return Intervention(run.base, frozenset(patch for patch in everywhere.items() if has_all and patch[1]))
@@ -130,7 +130,7 @@ def needed_heads(branches: Sequence[Branch], graph: Graph) -> dict[tuple[Branch,
     for branch in branches:
         for layer in range(branch.step // 2, graph.n_layers):
             heads = set(every := range(graph.most_heads))
-            for at, donor, entries, within in branch.run.edits.get(Signal.HEADS.at(layer), ()):
+            for at, donor, entries, within, _ in branch.run.edits.get(Signal.HEADS.at(layer), ()):
                 written = every if EVERY in entries else entries
                 if within or not (isinstance(donor, Source) or is_ablation(donor)):
                     heads.update(written)

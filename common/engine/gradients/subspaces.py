@@ -1,9 +1,10 @@
 """Distributed alignment search (Geiger et al. 2023): learns directions whose swap gives the counterfactual."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,14 +14,16 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ...interventions import Fill, Intervention, Swap
+from ...interventions import Fill, Intervention
 from ...prompts.prompts import Rows
 from ...reporter import Done, scaled
 from ...units.directions import Direction, Subspace
 from ...units.graph import Node
+from ...units.hook_points import HookPoint
 from ...units.sites import Site
 from ..batch import Batch
 from ..engine import Engine
+from ..readings.directions import Labels
 
 _STEPS = 24
 _DIRECTION_STEPS = 96  # a whole vector is a far larger space than a few heads
@@ -28,35 +31,38 @@ _PROMPTS_PER_STEP = 32
 _TOKENS_AT_ONCE = 500
 _LEARNING_RATE = 0.5  # the parameters start with unit variance, and the rate falls linearly to 0
 
-Bases = Mapping[int, Float[Tensor, "layer_outputs rank"]]
 
+class _Learned:
+    """A subspace of one of the model's vectors while it is trained, and the labels at which it is patched."""
 
-class _Layer:
-    """An orthonormal basis within some heads' outputs, and orthogonal to the directions that are taken."""
+    def __init__(self, point: HookPoint, labels: Labels, start: Tensor, free: Tensor | None = None) -> None:
+        """`start` has a column for each direction: a mixture of the `free` columns, or else the direction itself."""
+        self.point, self.labels, self.parameter, self._free = point, labels, start.requires_grad_(), free
 
-    def __init__(self, free: Float[Tensor, "layer_outputs free"], rank: int, generator: torch.Generator) -> None:
-        self._free = free
-        # At most half of the space, or there would be nothing to search for.
-        shape = free.shape[1], max(1, min(rank, free.shape[1] // 2))
-        self.parameter = torch.randn(shape, generator=generator).to(free).requires_grad_()
+    def sites(self) -> list[Site]:
+        columns = self.parameter if self._free is None else self._free @ self.parameter
+        return [
+            Site(Direction(Subspace(self.point, f"trained {id(self)}", rows=columns.T), 0), at) for at in self.labels
+        ]
 
-    def basis(self) -> Float[Tensor, "layer_outputs rank"]:
-        basis: Tensor = self._free @ torch.linalg.qr(self.parameter).Q
-        return basis
+    def rows(self) -> NDArray[np.float64]:
+        """These are orthonormal."""
+        axes = torch.linalg.qr(self.parameter.detach().cpu().double()).Q
+        rows: NDArray[np.float64] = (axes if self._free is None else self._free.cpu().double() @ axes).T.numpy()
+        return rows
 
 
 class SearchSpace(NamedTuple):
-    """Where directions are sought, and those that they must be orthogonal to."""
+    """The sites of the heads in whose outputs directions are sought, and those that they must be orthogonal to."""
 
-    heads: Sequence[Node]
     sites: Sequence[Site]
-    taken: Bases
+    taken: Sequence[Site]
 
 
-def train(
+def train_in_heads(
     engine: Engine, rows: Rows, searches: Sequence[SearchSpace], ranks: Sequence[int], seed: int
-) -> list[list[Bases]]:
-    """Learn bases of each rank per search. The engine's twins are the sources, and its answers the counterfactual ones.
+) -> list[list[list[Site]]]:
+    """For each search and rank, learn directions whose patch from the twins gives the engine's right answers.
 
     The searches are independent. They advance together, since one alone has too few tokens to use the processor well.
     """
@@ -66,87 +72,12 @@ def train(
     done = engine.reporter.progress()
     for first in range(0, len(searches), at_once):
         some = searches[first : first + at_once]
-        candidates = [(search.sites, layers) for search in some for layers in _starts(engine, search, ranks, seed)]
-        _optimise(engine, groups, candidates, scaled(done, len(some) / len(searches)))
-        with torch.no_grad():
-            found += [_bases(layers) for _, layers in candidates]
+        candidates = [own for search in some for own in _starts(engine, search, ranks, seed)]
+        share = scaled(done, len(some) / len(searches))
+        _descend(engine, groups, candidates, lambda scores: softplus(-scores).sum(), _STEPS, share)
+        for own in candidates:
+            found.append([Site(Direction.of(one.point, "aligned", one.rows()), at) for one in own for at in one.labels])
     return [found[first : first + len(ranks)] for first in range(0, len(found), len(ranks))]
-
-
-def _groups(rows: Rows, seed: int) -> list[Rows]:
-    shuffled = random.Random(seed).sample(rows, len(rows))
-    return [tuple(shuffled[start : start + _PROMPTS_PER_STEP]) for start in range(0, len(rows), _PROMPTS_PER_STEP)]
-
-
-def _starts(engine: Engine, search: SearchSpace, ranks: Sequence[int], seed: int) -> list[dict[int, _Layer]]:
-    generator = torch.Generator().manual_seed(seed)
-    free = {
-        layer: _free_directions(engine, layer, [node.head for node in group], search.taken.get(layer))
-        for layer, group in groupby(sorted(search.heads), key=lambda node: node.layer)
-    }
-    return [{layer: _Layer(space, rank, generator) for layer, space in free.items()} for rank in ranks]
-
-
-def _optimise(
-    engine: Engine,
-    groups: Sequence[Rows],
-    candidates: Sequence[tuple[Sequence[Site], Mapping[int, _Layer]]],
-    done: Done,
-) -> None:
-    parameters = [layer.parameter for _, layers in candidates for layer in layers.values()]
-
-    def runs() -> list[Intervention]:
-        swaps = ((sites, Swap(((engine.twin, _bases(layers)),))) for sites, layers in candidates)
-        return [Intervention(engine.clean).patched(*swap) for swap in swaps]
-
-    _descend(engine, groups, parameters, runs, lambda scores: softplus(-scores).sum(), _STEPS, done)
-
-
-def _descend(
-    engine: Engine,
-    groups: Sequence[Rows],
-    parameters: Sequence[Tensor],
-    runs: Callable[[], Sequence[Intervention]],
-    loss: Callable[[Tensor], Tensor],
-    steps: int,
-    done: Done,
-) -> None:
-    optimiser = torch.optim.Adam(parameters, _LEARNING_RATE)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
-
-    @torch.enable_grad()
-    def gradients(batch: Batch) -> Sequence[Tensor]:
-        """These are returned and not accumulated, so that a chunk that ran out of memory leaves no trace."""
-        return torch.autograd.grad(loss(engine.run(batch, runs())), parameters, materialize_grads=True)
-
-    for step in range(steps):
-        by_chunk = [found for _, found in engine.retrying(engine.chunks(groups[step % len(groups)]), gradients)]
-        for parameter, *parts in zip(parameters, *by_chunk, strict=True):
-            parameter.grad = sum(parts[1:], parts[0])
-        optimiser.step()
-        schedule.step()
-        done(1 / steps)
-
-
-def as_safetensors(bases: Bases, about: Mapping[str, str]) -> bytes:
-    return save({f"layer_{layer}": basis.cpu().contiguous() for layer, basis in bases.items()}, dict(about))
-
-
-def _bases(layers: Mapping[int, _Layer]) -> Bases:
-    return {index: layer.basis() for index, layer in layers.items()}
-
-
-def _free_directions(
-    engine: Engine, layer: int, heads: Sequence[int], taken: Tensor | None
-) -> Float[Tensor, "layer_outputs free"]:
-    n_heads, d_head = engine.model.graph.head_shape(layer)
-    axes: Tensor = (
-        torch.eye(n_heads * d_head, device=engine.model.device).unflatten(1, (n_heads, d_head))[:, heads].flatten(1)
-    )
-    if taken is not None:
-        _, sizes, directions = torch.linalg.svd(taken.T @ axes)
-        axes = axes @ directions[int((sizes > 1e-4).sum()) :].T
-    return axes
 
 
 def train_directions(
@@ -157,13 +88,82 @@ def train_directions(
     for (whole, at), width in widths.items():
         assert isinstance(whole, Direction)
         # Descent magnifies rounding, and torch's float32 draws differ in their last digit between processors.
-        start = torch.randn(rank, width, generator=generator, dtype=torch.float64)
-        parameter = (
-            start.to(torch.promote_types(engine.model.dtype, torch.float32)).to(engine.model.device).requires_grad_()
-        )
-        site = Site(Direction(Subspace(whole.subspace.point, "trained", rows=parameter), 0), at)
-        runs = [Intervention(engine.clean).patched([site], engine.twin)]
-        groups = _groups(rows, seed)
-        _descend(engine, groups, [parameter], runs.copy, torch.sum, _DIRECTION_STEPS, scaled(done, 1 / len(widths)))
-        found.append(torch.linalg.qr(parameter.detach().cpu().double().T).Q.T.numpy())
+        start = torch.randn(rank, width, generator=generator, dtype=torch.float64).T
+        start = start.to(torch.promote_types(engine.model.dtype, torch.float32)).to(engine.model.device)
+        learned = _Learned(whole.subspace.point, (at,), start)
+        _descend(engine, _groups(rows, seed), [[learned]], torch.sum, _DIRECTION_STEPS, scaled(done, 1 / len(widths)))
+        found.append(learned.rows())
     return found
+
+
+def _groups(rows: Rows, seed: int) -> list[Rows]:
+    shuffled = random.Random(seed).sample(rows, len(rows))
+    return [tuple(shuffled[start : start + _PROMPTS_PER_STEP]) for start in range(0, len(rows), _PROMPTS_PER_STEP)]
+
+
+def _starts(engine: Engine, search: SearchSpace, ranks: Sequence[int], seed: int) -> list[list[_Learned]]:
+    """The heads of a layer that act at the same positions share a subspace."""
+    labels_of, alike = defaultdict[Node, set[str | None]](set), defaultdict[tuple[HookPoint, Labels], list[Node]](list)
+    for node, at in search.sites:
+        labels_of[cast(Node, node)].add(at)
+    for node in sorted(labels_of):
+        alike[node.vector, tuple(sorted(labels_of[node], key=str))].append(node)
+    generator = torch.Generator().manual_seed(seed)
+    spaces = {where: _free_directions(engine, heads, search.taken) for where, heads in alike.items()}
+
+    def start(free: Tensor, rank: int) -> Tensor:
+        """At most half of the space is taken, or there would be nothing to search for."""
+        return torch.randn(free.shape[1], max(1, min(rank, free.shape[1] // 2)), generator=generator).to(free)
+
+    return [[_Learned(*where, start(free, rank), free) for where, free in spaces.items()] for rank in ranks]
+
+
+def _free_directions(engine: Engine, heads: Sequence[Node], taken: Sequence[Site]) -> Float[Tensor, "width free"]:
+    graph = engine.model.graph
+    n_heads, widest = graph.head_shape(heads[0].layer)
+    columns = [node.head * widest + n for node in heads for n in range(graph.component_of[node].width)]
+    axes = torch.eye(n_heads * widest, device=engine.model.device)[:, columns]
+    if (others := bases_by_layer(taken).get(heads[0].layer)) is not None:
+        _, sizes, directions = torch.linalg.svd(others.to(axes).T @ axes)
+        axes = axes @ directions[int((sizes > 1e-4).sum()) :].T
+    return axes
+
+
+def _descend(
+    engine: Engine,
+    groups: Sequence[Rows],
+    candidates: Sequence[Sequence[_Learned]],
+    loss: Callable[[Tensor], Tensor],
+    steps: int,
+    done: Done,
+) -> None:
+    """Each candidate is a run in which its subspaces are patched from the twins."""
+    parameters = [one.parameter for own in candidates for one in own]
+    optimiser = torch.optim.Adam(parameters, _LEARNING_RATE)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+
+    @torch.enable_grad()
+    def gradients(batch: Batch) -> Sequence[Tensor]:
+        """These are returned and not accumulated, so that a chunk that ran out of memory leaves no trace."""
+        sites = ([site for one in own for site in one.sites()] for own in candidates)
+        runs = [Intervention(engine.clean).patched(own, engine.twin) for own in sites]
+        return torch.autograd.grad(loss(engine.run(batch, runs)), parameters, materialize_grads=True)
+
+    for step in range(steps):
+        by_chunk = [found for _, found in engine.retrying(engine.chunks(groups[step % len(groups)]), gradients)]
+        for parameter, *parts in zip(parameters, *by_chunk, strict=True):
+            parameter.grad = sum(parts[1:], parts[0])
+        optimiser.step()
+        schedule.step()
+        done(1 / steps)
+
+
+def bases_by_layer(sites: Sequence[Site]) -> dict[int, Float[Tensor, "width rank"]]:
+    """Return the directions of these sites as orthonormal columns in the space of each layer's head outputs."""
+    subspaces = sorted({cast(Direction, unit).subspace for unit, _ in sites})
+    by_layer = groupby(subspaces, lambda subspace: subspace.point.layer)
+    return {layer: torch.cat([torch.as_tensor(one.rows) for one in own]).T.float() for layer, own in by_layer}
+
+
+def as_safetensors(sites: Sequence[Site], about: Mapping[str, str]) -> bytes:
+    return save({f"layer_{layer}": basis.contiguous() for layer, basis in bases_by_layer(sites).items()}, dict(about))

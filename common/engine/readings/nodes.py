@@ -12,7 +12,6 @@ from ...errors import NotApplicable
 from ...interventions import Intervention, Source
 from ...models.compute.products import upcast
 from ...models.hooked import Hook
-from ...models.model import Model
 from ...prompts.pairs import END, Tokens
 from ...prompts.prompts import Rows
 from ...reporter import Done
@@ -47,11 +46,6 @@ def outputs(engine: Engine, rows: Rows, run: Intervention, watch: Watch) -> NDAr
         return torch.einsum("phe,hfe->phf", output, triangles.to(output.device))
 
     return engine.per_prompt(rows, read)
-
-
-def require_attention(model: Model, heads: Iterable[Node]) -> None:
-    for node in (node for node in heads if not model.graph.attends(node)):
-        raise NotApplicable(f"{node} is a head of a {model.graph.component_of[node].computes}, so it does not attend.")
 
 
 def _patterns(engine: Engine, batch: Batch, layers: Iterable[int], queries: Tensor) -> dict[int, Tensor]:

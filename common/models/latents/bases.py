@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from ...errors import NotApplicable
 from ...units.hook_points import HookPoint
 from ..compute.placement import HOST
 from ..compute.products import linear
@@ -100,6 +101,23 @@ class Neurons(Basis):
 
     def gradients(self, gradient: Tensor, numbers: Tensor) -> Tensor:
         return gradient[:, numbers]
+
+
+@dataclass(frozen=True, eq=False)
+class HeadScores(Neurons):
+    """A layer's attention scores. Each head's are one entry, with a number for every position."""
+
+    masked: float  # a mask puts a score below this
+
+    def activations(self, read: Tensor) -> Float[Tensor, "tokens heads keys"]:
+        return torch.unflatten(read, 1, (self.width, -1))
+
+    def replaced(self, value: Tensor, own: Tensor, new: Tensor) -> Tensor:
+        if (new.amax(2) < self.masked).any():
+            raise NotApplicable(
+                "The block leaves a token with nothing to attend to. Block fewer keys, or later queries."
+            )
+        return new.flatten(1)
 
 
 @dataclass(frozen=True, eq=False)
