@@ -111,7 +111,9 @@ def test_a_result_neither_is_overwritten_nor_says_where_to_write(cli, stored, tm
 
 
 @pytest.mark.hub
-def test_a_released_result_repeats_but_for_what_was_corrected(cli, tmp_path):
+def test_a_released_result_repeats_but_for_what_was_corrected(cli, tmp_path, monkeypatch):
+    # The corrected value is not checked, so it need take no passes but those of the two other metrics.
+    monkeypatch.setattr("circuit_assay.protocols.metrics.sigma_ablation.KINDS", ("resample", "twin"))
     file = tmp_path / "r.json"
     file.write_text((ROOT / "tests" / "data" / "format_1" / "result.json").read_text())
     edit(file, lambda report: report["config"].update(n_null=0))  # to save a minute

@@ -25,7 +25,7 @@ def test_the_s_inhibition_heads_feed_the_name_movers_queries(gpt2):
 
 def test_proposed_roles_set_them_apart_from_the_name_movers(gpt2):
     heads = ",".join([*S_INHIBITION, "L9H6", "L9H9", "L10H0", "L10H7", "L5H5", "L6H9"])
-    roles = with_roles(experiment(gpt2, "ioi", heads, n_prompts=6)).roles
+    roles = with_roles(experiment(gpt2, "ioi", heads, n_prompts=12)).roles
     assert {role.name: set(map(str, role.heads)) for role in roles} == {
         "reads_s1_plus_1_at_s2": {"L5H5", "L6H9"},
         "reads_s2_at_end_for_queries": S_INHIBITION,
