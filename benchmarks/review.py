@@ -1,6 +1,6 @@
 """The cost of the review of IOI, in plain forward passes of the Hugging Face model over the same 50 prompts.
 
-With `atlas`, it prints the table of reviews in docs/atlas.md instead.
+With `atlas`, it prints the table of reviews in docs/evidence/atlas.md instead.
 
 uv run python benchmarks/review.py [atlas [CIRCUIT...]]
 """

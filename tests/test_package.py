@@ -103,7 +103,7 @@ def test_the_commands_work(cli, python, on_chain, tmp_path):
 
 
 def test_every_public_name_is_on_the_page_for_it():
-    page = (ROOT / "docs" / "python.md").read_text()
+    page = (ROOT / "docs" / "reference" / "python.md").read_text()
     assert [name for name in circuit_assay.__all__ if f"`{name}" not in page] == []
 
 

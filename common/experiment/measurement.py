@@ -37,7 +37,7 @@ class Grid:
     axes: tuple[str, str]  # what the rows and the columns are
     rows: Sequence[object]
     columns: Sequence[object]
-    values: Sequence[Sequence[Estimate]]
+    values: Sequence[Sequence[Estimate | None]]
     label: str  # what a value is
     drawn: Mapping[str, Any] = field(default_factory=dict)  # further quantities, which only its figures show
 

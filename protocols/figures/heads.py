@@ -76,7 +76,8 @@ def _head_map(result: MetricResult, inside: Sequence[Node]) -> Figure:
 def _direct_effects(result: MetricResult) -> Figure:
     figure = canvas(COLUMN, height_of(result) + 1.7)
     top, bottom = figure.subplots(2, height_ratios=[height_of(result) - 0.8, 1.05])
-    draw_grid(figure, top, result, mlps=list(result.quantities.get("direct_per_mlp", {}).values()))
+    mlps = result.quantities.get("direct_per_mlp", {})
+    draw_grid(figure, top, result, [mlps.get(f"MLP{layer}", np.nan) for layer in result.quantities["rows"] if mlps])
     after = np.arange(len(result.quantities["lens_per_layer"])) - 1
     lines = ("lens", "prompts", BLUE, "o-"), ("twin_lens", "corrupted twins", GREY, ".--")
     for name, label, colour, style in (line for line in lines if f"{line[0]}_per_layer" in result.quantities):

@@ -34,7 +34,7 @@ def test_a_bridge_gives_the_same_report_as_its_name(tiny_folder, capsys):
     flags = {"tasks": ["ioi"], "heads": ["L0H1", "L2H0"], "n_prompts": 6}
     by_name, by_bridge = (
         circuit_assay.run("logit_diff", model=model, **flags)
-        for model in (tiny_folder("llama"), load_model(tiny_folder("llama")).bridge)
+        for model in (tiny_folder("llama"), load_model(tiny_folder("llama")).wrapped.bridge)
     )
     assert by_name["results"] == by_bridge["results"]
     circuit_assay.show(by_name)

@@ -27,7 +27,7 @@ from testbed.planted import claim
 pytestmark = pytest.mark.usefixtures("brief_training")
 
 NAMES = ("Mary", "John", "Anna", "Paul", "Lucy", "Mark", "Kate", "Eric", "Amy", "Tom")
-GRAPH = Graph(3, 4)
+GRAPH = Graph.uniform(3, 4)
 DICTIONARIES = {"res": "blocks.1.hook_resid_pre", "mlp": "blocks.2.hook_mlp_out"}
 RANKED = [name for name, level in LEVELS.items() if level.ranks_units]
 READABLE = (".yaml", ".json")

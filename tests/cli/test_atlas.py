@@ -27,7 +27,7 @@ CLAIMS = {
 @pytest.mark.parametrize("name", published_names())
 def test_each_claim_is_tested_at_its_own_level(name):
     level = level_for(circuit := published(name))
-    assert (level.name, len(level.claimed(circuit, Graph(12, 12, False)))) == CLAIMS[name]
+    assert (level.name, len(level.claimed(circuit, Graph.uniform(12, 12, False)))) == CLAIMS[name]
 
 
 def test_the_command_audits_each_circuit_and_keeps_its_result(cli, on_chain, tmp_path, monkeypatch):

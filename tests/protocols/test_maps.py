@@ -214,7 +214,7 @@ def test_a_result_with_no_value_has_no_figure(cli, on_chain, tmp_path):
         (["patching_map", "--plot", "map.svg", "--out", "map.svg"], "overwrite"),
         (["patching_map", "--method", "kramar"], "is not one of"),
         (["path_map", "--into", "movers.q"], "Roles are those of --circuit"),
-        (["path_map", "--into", "L3H0"], "has no L3H0"),
+        (["path_map", "--into", "L3H0"], "L3H0 is not in the model"),
         (["path_map", "--into", "MLP1.q"], "only heads have"),
     ],
 )

@@ -26,7 +26,7 @@ _ABREAST = 12  # heads that fit in a row of the narrowest figure
 
 def graph_around(circuit: Circuit) -> Graph:
     """A result does not hold its model's shape, and a drawing needs only one that is large enough."""
-    return Graph(1 + max(node.layer for node in circuit.nodes), 1 + max(node.head for node in circuit.nodes))
+    return Graph.uniform(1 + max(node.layer for node in circuit.nodes), 1 + max(node.head for node in circuit.nodes))
 
 
 def wiring_diagram(sizes: Mapping[Edge, float]) -> Figure:
