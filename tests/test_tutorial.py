@@ -33,7 +33,7 @@ def test_from_a_task_file_to_a_verdict(output_of, tmp_path):
     stream, direct_effects, discovery, verdict = commands_of("new-task.md")
     assert "L0 at country" in output_of(f"{stream} --n-prompts 4")
     assert "L9H8" in output_of(f"{direct_effects} --n-prompts 12")
-    output_of(discovery)
+    output_of(f"{discovery} --n-prompts 6")  # The search still takes its usual 32.
     writers = find_circuit("capitals-circuit.yaml").role("writes_answer_from_country")
     assert (writers.copies, writers.positions) == ("answer", ("end",)) and "L9H8" in map(str, writers.heads)
     assert "Verdict: pass" in output_of(f"{verdict} --verdicts-only")
