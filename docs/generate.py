@@ -26,6 +26,7 @@ COMMANDS_INTRODUCTION = """\
 ```sh
 circuit-assay run pse --prompts mine.csv --circuit mine.yaml --json
 uv run python 24_pse.py --prompts mine.csv --circuit mine.yaml --json    # the same
+circuit-assay compare mine.json theirs.json    # its arguments stand for --circuit and --against
 ```
 
 This page holds what `--help` prints. Every metric and protocol is a script, and the command `run` starts that same
@@ -77,7 +78,7 @@ EXPERIMENT_MEMBERS = (
     *("measure", "review", "with_circuit", "units", "universe", "roles", "sites", "clean", "twin", "alone"),
     *("gap", "noising", "denoising", "faithfulness"),
 )
-RUN_MEMBERS = ("patch", "score", "generate")
+RUN_MEMBERS = ("read", "patch", "add", "block", "score", "generate")
 # A user is handed these, or picks one of their members, so their constructors are left out.
 NOT_CONSTRUCTED = ("Effect", "Estimate", "Experiment", "Fill", "NotApplicable", "Result", "Review")
 
