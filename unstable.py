@@ -4,12 +4,13 @@ Importing this module must not import torch.
 """
 
 from circuit_assay.common.caveat import Caveat, coded
-from circuit_assay.common.circuits.circuit import GRAPH_LEVELS, LATENT_LEVELS, Pathway, Role
+from circuit_assay.common.circuits.circuit import GRAPH_LEVELS, LATENT_LEVELS, OUTPUT, Circuit, Pathway, Role
 from circuit_assay.common.circuits.files import named_circuit
 from circuit_assay.common.diagnosis import repair as repairs
 from circuit_assay.common.diagnosis import search
 from circuit_assay.common.diagnosis.parts import parts_of
 from circuit_assay.common.diagnosis.trials import ablated, alone, distance, points
+from circuit_assay.common.errors import InputError
 from circuit_assay.common.evaluation.appearance import Section
 from circuit_assay.common.evaluation.metric import About, Assay, BatchedNull, Study, Suite
 from circuit_assay.common.evaluation.results import MetricResult
@@ -19,43 +20,72 @@ from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.experiment.found_on import as_found_on
 from circuit_assay.common.experiment.measurement import Listing
 from circuit_assay.common.experiment.setup import fitted
+from circuit_assay.common.files.documents import field_name
+from circuit_assay.common.files.text import NotWritten, write_output
 from circuit_assay.common.levels import level_for
 from circuit_assay.common.levels.level import Kinship
 from circuit_assay.common.methods import alignment, interchange, maps, operations, references, supernodes
 from circuit_assay.common.methods.attributions import Attributions, GradientAt
-from circuit_assay.common.methods.parts import MOST_UNITS, Parts
+from circuit_assay.common.methods.parts import MOST_UNITS, Parts, strongest
 from circuit_assay.common.methods.phrases import strength
+from circuit_assay.common.methods.ranking import default_scores
 from circuit_assay.common.methods.references import SIGNIFICANT
-from circuit_assay.common.prompts.pairs import Score
+from circuit_assay.common.prompts.pairs import START, Score
 from circuit_assay.common.prompts.scores import row_of
 from circuit_assay.common.report.numbers import interval, number
 from circuit_assay.common.runs import Run
 from circuit_assay.common.stats.arithmetic import Array
 from circuit_assay.common.stats.estimates import Sample, prepare, stack
 from circuit_assay.common.stats.intervals import intervals
-from circuit_assay.common.units.graph import EMBED, Edge, Kind, Node, head
+from circuit_assay.common.stats.similarity import Cloud, compare, debiased_cka, recentred
+from circuit_assay.common.units.directions import Direction
+from circuit_assay.common.units.graph import (
+    EMBED,
+    LOGITS,
+    Edge,
+    Graph,
+    Kind,
+    Node,
+    head,
+    inputs_of,
+    mlp,
+    parse_node,
+    stream,
+)
+from circuit_assay.common.units.latents import ERROR, Latent
 from circuit_assay.common.units.sites import Member, Unit, sender_of
 
 __all__ = [
     "EMBED",
+    "ERROR",
     "GRAPH_LEVELS",
     "LATENT_LEVELS",
+    "LOGITS",
     "MOST_UNITS",
+    "OUTPUT",
     "SIGNIFICANT",
+    "START",
     "About",
     "Array",
     "Assay",
     "Attributions",
     "BatchedNull",
     "Caveat",
+    "Circuit",
+    "Cloud",
+    "Direction",
     "Edge",
     "GradientAt",
+    "Graph",
+    "InputError",
     "Kind",
     "Kinship",
+    "Latent",
     "Listing",
     "Member",
     "MetricResult",
     "Node",
+    "NotWritten",
     "Parts",
     "Pathway",
     "Role",
@@ -73,29 +103,40 @@ __all__ = [
     "as_found_on",
     "choose_claim",
     "coded",
+    "compare",
+    "debiased_cka",
+    "default_scores",
     "direct_effects",
     "distance",
+    "field_name",
     "fitted",
     "head",
+    "inputs_of",
     "interchange",
     "interval",
     "intervals",
     "level_for",
     "maps",
+    "mlp",
     "named_circuit",
     "number",
     "operations",
+    "parse_node",
     "parts_of",
     "points",
     "prepare",
+    "recentred",
     "references",
     "repairs",
     "row_of",
     "search",
     "sender_of",
     "stack",
+    "stream",
     "strength",
+    "strongest",
     "supernodes",
+    "write_output",
 ]
 
 

@@ -22,6 +22,8 @@ from tests.helpers import near
 
 SCRIPTS = {module: ROOT / f"{module.replace('.', '/')}.py" for module in built_in()}
 
+SHARED_SUPPORT = ("probes", "readings", "unrelated_text")
+
 BESIDE_THEIR_COMMON = """
 import logging, os, sys, warnings
 import common
@@ -122,7 +124,7 @@ def test_a_script_imports_only_public_and_unstable_names_other_scripts_and_its_o
 
     def is_support(name, script):
         own = "studies" if isinstance(script, unstable.Study) else "support"
-        folders = (f"circuit_assay.protocols.{own}.{folder}." for folder in (script.name, "probes", "unrelated_text"))
+        folders = (f"circuit_assay.protocols.{own}.{folder}." for folder in (script.name, *SHARED_SUPPORT))
         return f"{name}.".startswith(tuple(folders))
 
     others = [

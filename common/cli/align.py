@@ -41,11 +41,8 @@ def align(*, row: int | None, **flags: Any) -> None:
 
 
 def _table(example: Example, prompts: Prompts) -> Table:
-    clean, twin, table = (
-        example.clean,
-        example.twin,
-        Table("prompt", "twin", "labels", box=None, pad_edge=False, header_style="underline"),
-    )
+    clean, twin = example.clean, example.twin
+    table = Table("prompt", "twin", "labels", box=None, pad_edge=False, header_style="underline")
     theirs, labels = counterparts(clean, twin), ["end", *clean.positions]
     unused = sorted(set(range(len(twin.tokens))).difference(theirs))
 

@@ -14,6 +14,7 @@ from ..evaluation.metric import Script, Study, Suite
 from ..evaluation.results import Report
 from ..evaluation.running.runner import run
 from ..files.text import printable
+from ..report.terminal.progress import TerminalReporter
 from ..settings import as_flag
 from .documents import kind_of, write_documents, write_plots
 from .flags import DOCUMENT_FLAGS, RESULT_FLAGS, Flag, path, switch, with_flags
@@ -60,8 +61,9 @@ def run_script(script: Script, args: Sequence[str] | None = None, name: str | No
             check_outputs({"--out": out, **files}, settings, scripts=[script.file])
             if plot := files.get("--plot"):
                 kind_of(plot)
-            with writer.reporter(debug) as reporter:
+            with TerminalReporter(debug) as reporter:
                 report = run(script, settings, reporter)
+            writer.failures += reporter.not_written
             try:
                 write_documents([report], files, writer)
                 if plot:

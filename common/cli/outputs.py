@@ -9,7 +9,6 @@ from ..errors import InputError
 from ..evaluation.results import Report
 from ..experiment.inputs import is_input
 from ..files.text import NotWritten, check_writable, is_among, write_output
-from ..report.terminal.progress import TerminalReporter
 from ..report.terminal.scorecard import show_any
 from ..settings import Settings
 
@@ -61,15 +60,3 @@ class Writer:
             sys.stdout.buffer.write(text.encode())
         else:
             show_any(report)
-
-    def reporter(self, debug: bool) -> TerminalReporter:
-        """One that passes on the files which a metric could not write."""
-        failures = self.failures
-
-        class Passing(TerminalReporter):
-            def broke(self, error: Exception) -> None:
-                super().broke(error)
-                if isinstance(error, NotWritten):
-                    failures.append(error)
-
-        return Passing(debug)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -53,23 +53,10 @@ def _flags_for(*scripts: Script) -> Flags:
 SWEPT = _flags_for()
 SWEEP_FLAGS: list[Flag] = [
     ("context", typer.Context, None),
-    (
-        "grid",
-        Annotated[Path | None, Argument(help="A YAML file with the same lists, and other flags under `flags`.")],
-        None,
-    ),
+    ("grid", Annotated[Path | None, Argument(help="A YAML file with the same lists, and further `flags`.")], None),
     ("out_dir", Annotated[Path, Option(help="Where results, logs and the merged table go.")], Path("sweep")),
     *((name, Annotated[list[str] | None, Option(help=text)], None) for name, text in _AXES.items()),
-    ("executor", Annotated[Literal["local", "slurm"], Option(help="Processes here, or a Slurm job array.")], "local"),
-    ("jobs", Annotated[int | None, Option(min=1, help="Jobs at once. [default: 1 here, 256 on Slurm]")], None),
-    ("minutes", Annotated[int, Option(min=1, help="The time limit of one job.")], Resources.minutes),
-    ("partition", Annotated[str | None, Option(help="The Slurm partition.")], None),
-    ("account", Annotated[str | None, Option(help="The Slurm account.")], None),
-    ("qos", Annotated[str | None, Option(help="The Slurm quality of service.")], None),
-    ("constraint", Annotated[str | None, Option(help="The features that a Slurm node must have.")], None),
-    ("gpus", Annotated[int, Option(min=0, help="GPUs for one Slurm job.")], 0),
-    ("cpus", Annotated[int | None, Option(min=1, help="Cores for one Slurm job.")], None),
-    ("memory_gb", Annotated[float | None, Option(min=0.001, help="Memory for one Slurm job.")], None),
+    *((field.name, field.type, field.default) for field in fields(Resources)),
 ]
 
 

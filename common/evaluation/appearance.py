@@ -25,7 +25,6 @@ class Appearance(NamedTuple):
     figures: str | None = None  # MODULE:FUNCTION in `protocols`, by name because matplotlib is slow to import
     arrow_widths: str | None = None  # the quantity that has a size for each pathway or edge in the claim's diagram
     sections: Callable[[MetricResult], Sequence[Section]] = lambda result: ()
-    weakness: Callable[[MetricResult], str | None] = lambda result: None  # for an audit's weakest evidence
     repeated: tuple[str, ...] = ()  # the columns that `rerun` compares besides the value
 
 

@@ -1,5 +1,6 @@
 """The one evaluator: from a metric and an experiment to a result."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,12 +14,13 @@ from ..experiment.measurement import Measurement
 from ..reporter import Reporter
 from ..stats.intervals import LEAST_TEMPLATES, intervals, template_interval
 from ..tasks.task import TEMPLATE
+from ..units.latents import Feature
+from ..units.sites import Site
 from . import caveats
-from .dictionary_fit import dictionaries_in
 from .metric import Metric
 from .null import compare_with_null, shortfall
 from .quantities import Quantities
-from .results import DirectionUsed, MetricResult, NullSummary, Placement
+from .results import Dictionaries, DictionaryFit, DirectionUsed, MetricResult, NullSummary, Placement
 
 
 @dataclass
@@ -46,7 +48,7 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
     if (result := found.result).outcome == "error":
         return found
     has_fit = circuit.roles and not experiment.prompts.of_graph  # a few tokens say little of it
-    result.dictionaries = dictionaries_in(experiment) if has_fit else None
+    result.dictionaries = _dictionaries_in(experiment) if has_fit else None
     about = [caveat for caveat in experiment.caveats if caveat.code != "chosen_score"]
     if not metric.reads_prompts_only:
         result.accuracy = caveats.accuracy_of(experiment)
@@ -145,3 +147,26 @@ def _about_null(null: NullSummary | None, why_none: str | None) -> Iterator[Cave
             yield Caveat("weak_control", lost)
         if doubt := shortfall(null):
             yield Caveat("weak_control", f"{doubt}, so this is weak evidence.")
+
+
+def _dictionaries_in(experiment: Experiment) -> Dictionaries | None:
+    """Every result about features says this of its dictionaries."""
+    if not (loaded := experiment.level.dictionaries):
+        return None
+    from ..engine.readings.latents import surveys
+
+    fits = {
+        basis.owner: DictionaryFit(
+            site=loaded[basis].site,
+            n_features=loaded[basis].width,
+            centred=loaded[basis].centred,
+            mean_active=survey.mean_active,
+            explained_variance=survey.explained_variance if math.isfinite(survey.explained_variance) else None,
+        )
+        for basis, survey in surveys(experiment.engine, Feature).items()
+    }
+    found = Dictionaries(errors=experiment.level.errors, by_name=fits)
+    with suppress(NotApplicable, NonFinite):
+        share = experiment.noising(Site(basis.error) for basis in loaded)
+        found.error_share, (found.error_share_ci,) = float(share), intervals([share])
+    return found

@@ -52,6 +52,10 @@ class ResultGroup:
         return list(in_protocols("support.audit:summary")(self))
 
     @property
+    def weaknesses(self) -> list[str]:
+        return list(in_protocols("support.audit:weaknesses")(self))
+
+    @property
     def level(self) -> str:
         return next((level_of(result) for result in self.results if result.level), "not tested")
 
@@ -60,12 +64,8 @@ class ResultGroup:
         return next(filter(None, map(about_dictionaries, self.results)), "")
 
     @property
-    def quick(self) -> bool:
-        return any(report.config.get("quick") for report in self.reports)
-
-    @property
-    def mark(self) -> str:
-        """What a quick audit says of itself."""
+    def quick(self) -> str:
+        """What a quick audit says of itself. Any other says nothing."""
         sizes = (report.config for report in self.reports if report.config.get("quick"))
         text = (
             "Quick audit: only {n_prompts} prompts and {n_null} random circuits. Run the full one before you cite it."

@@ -18,7 +18,6 @@ from .figures.strips import evidence, strip
 from .groups import ResultGroup
 from .numbers import about_dictionaries, interval, number, value_of
 from .review import HEADERS, cells_of, explanation_of
-from .weaknesses import weaknesses
 
 
 def to_html(groups: Sequence[ResultGroup]) -> str:
@@ -43,7 +42,6 @@ def template(name: str) -> Template:
         "strip": lambda r: _svg(partial(strip, r)),
     }
     environment.globals |= {
-        "weaknesses": weaknesses,
         "review_headers": HEADERS,
         "review_cells": cells_of,
         "explanation_of": explanation_of,
@@ -62,7 +60,7 @@ def figure_files(groups: Sequence[ResultGroup], kind: str) -> Iterator[tuple[str
         if measured := [result for result in group.results if result.value is not None]:
             drawings["evidence"] = partial(evidence, measured)
         for name, draw in drawings.items():
-            yield re.sub(r"[^\w-]+", "_", f"{index}-{name}")[:100] + f".{kind}", saved(marked(draw, group.mark), kind)
+            yield re.sub(r"[^\w-]+", "_", f"{index}-{name}")[:100] + f".{kind}", saved(marked(draw, group.quick), kind)
 
 
 def _svg(draw: Drawing, mark: str = "") -> Markup:

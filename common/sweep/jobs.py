@@ -4,9 +4,10 @@ import json
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import TypeAdapter
+from typer import Option
 
 from ..evaluation.running.evaluator import Evaluator
 from ..evaluation.running.runner import run_with
@@ -26,18 +27,18 @@ Ending = tuple[Cell, str | None]  # with the reason, if the job failed
 
 @dataclass(frozen=True)
 class Resources:
-    """Where jobs run, and what each may use."""
+    """Where jobs run, and what each may use. Each field declares the flag of its name."""
 
-    executor: Literal["local", "slurm"] = "local"
-    jobs: int | None = None  # at once
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    constraint: str | None = None
-    gpus: int = 0
-    cpus: int | None = None
-    memory_gb: float | None = None
-    minutes: int = 240
+    executor: Annotated[Literal["local", "slurm"], Option(help="Processes here, or a Slurm job array.")] = "local"
+    jobs: Annotated[int | None, Option(min=1, help="Jobs at once. [default: 1 here, 256 on Slurm]")] = None
+    minutes: Annotated[int, Option(min=1, help="The time limit of one job.")] = 240
+    partition: Annotated[str | None, Option(help="The Slurm partition.")] = None
+    account: Annotated[str | None, Option(help="The Slurm account.")] = None
+    qos: Annotated[str | None, Option(help="The Slurm quality of service.")] = None
+    constraint: Annotated[str | None, Option(help="The features that a Slurm node must have.")] = None
+    gpus: Annotated[int, Option(min=0, help="GPUs for one Slurm job.")] = 0
+    cpus: Annotated[int | None, Option(min=1, help="Cores for one Slurm job.")] = None
+    memory_gb: Annotated[float | None, Option(min=0.001, help="Memory for one Slurm job.")] = None
 
     @property
     def timed_out(self) -> str:

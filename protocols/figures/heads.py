@@ -30,8 +30,7 @@ from circuit_assay.common.report.figures.canvas import (
 from circuit_assay.common.report.figures.maps import LONGEST, draw_grid, height_of, label_axes
 from circuit_assay.common.report.groups import ResultGroup
 from circuit_assay.common.report.labels import plain
-from circuit_assay.common.units.graph import Node, parse_node
-from circuit_assay.unstable import MetricResult
+from circuit_assay.unstable import MetricResult, Node, parse_node
 
 _MOST_PANELS = 12
 

@@ -14,8 +14,8 @@ from circuit_assay.common.report.figures.canvas import (
     Plot,
     canvas,
 )
+from circuit_assay.common.report.figures.rows import Row, draw_rows
 from circuit_assay.common.report.groups import ResultGroup
-from circuit_assay.common.report.labels import plain
 from circuit_assay.unstable import MetricResult
 
 _MOST_STRATA = 24
@@ -37,11 +37,9 @@ def _spread(result: MetricResult) -> Figure:
     top.hist(each, bins=20, range=(min(0, each[0]), max(1, each[-1])), color=BLUE, rwidth=0.9)
     top.set(ylabel="prompts")
     top.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-    for row, (name, effect) in enumerate(strata):
-        bottom.plot(result.intervals["effect_per_stratum"][name] or [effect] * 2, [row, row], color=BLUE)
-        bottom.plot(effect, row, "o", color=BLUE, markersize=4)
-    bottom.set_yticks(range(len(strata)), [plain(name.removeprefix("template="), 42) for name, _ in strata], fontsize=8)
-    bottom.set(xlabel="share of the gap lost", ylabel="stratum", ylim=(max(len(strata), 1) - 0.4, -0.6))
+    bounds = result.intervals["effect_per_stratum"]
+    draw_rows(bottom, [Row(name.removeprefix("template="), effect, bounds[name]) for name, effect in strata], BLUE)
+    bottom.set(xlabel="share of the gap lost", ylabel="stratum")
     for axes in (top, bottom):
         mean = axes.axvline(result.value or 0, color=INK, linestyle=":", linewidth=1, label="mean of all prompts")
     stratum = Line2D([], [], color=BLUE, marker="o", markersize=4, label="stratum, with 95% interval")

@@ -6,11 +6,10 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from circuit_assay.common.circuits.circuit import OUTPUT, Circuit, Pathway
 from circuit_assay.common.report.figures.canvas import Plot
 from circuit_assay.common.report.figures.diagram import HELPS, HINDERS, diagram, signed
 from circuit_assay.common.report.groups import ResultGroup
-from circuit_assay.unstable import MetricResult
+from circuit_assay.unstable import OUTPUT, Circuit, MetricResult, Pathway
 
 _CLEAR = 0.1  # A measured change of this size is drawn even where the graph has no link.
 

@@ -11,29 +11,27 @@ Does not establish: that what it reads matters. Patch the head to see that.
 Source: Wang et al. 2022.
 """
 
-from circuit_assay import Experiment, Grid, Measurement, NotApplicable, Table, main, metric, shown_as
-from circuit_assay.protocols.support.attention_patterns import (
-    attending_heads,
-    links_of,
-    mean_attention,
-    single_patterns,
-)
-from circuit_assay.unstable import maps
+from collections.abc import Sequence
+from itertools import product
+
+from circuit_assay import Estimate, Experiment, Grid, Measurement, NotApplicable, Table, main, metric, shown_as
+from circuit_assay.unstable import START, Node, maps, operations
 
 SINGLE_HEADS = 4
+_SINGLE_PROMPTS, _SINGLE_TOKENS = 2, 32
 
 
 @shown_as(figures="figures.heads:attention")
 @metric("attention_patterns", "M4", headline="strongest_attention", null=None, circuit="optional")
 def measure(experiment: Experiment) -> Measurement:
-    heads = attending_heads(experiment)
-    positions, links = links_of(experiment)
+    heads = _attending_heads(experiment)
+    positions, links = _links_of(experiment)
     first_token = positions[0]
     names = [f"{query}→{key}" for query, key in links]
     telling = [column for column, (query, key) in enumerate(links) if key not in (query, first_token)]
     if not telling:
         raise NotApplicable("The prompts have only one position in common. Label some, with columns position:LABEL.")
-    every = mean_attention(experiment, heads, links)
+    every = _mean_attention(experiment, heads, links)
     chosen = {head: every[row] for row, head in enumerate(heads)}
     main_link = {head: telling[means.point[telling].argmax()] for head, means in chosen.items()}
     top = maps.strongest({head: chosen[head][main_link[head]] for head in heads}, count=40)
@@ -48,9 +46,50 @@ def measure(experiment: Experiment) -> Measurement:
             names,
             [[means[column] for column in range(len(links))] for means in chosen.values()],
             "mean attention",
-            {"positions": positions, **single_patterns(experiment, shown)},
+            {"positions": positions, **_single_patterns(experiment, shown)},
         ),
     )
+
+
+def _attending_heads(experiment: Experiment) -> list[Node]:
+    """Return those of the circuit's heads, or else of the model's, that have an attention pattern."""
+    heads = experiment.circuit.heads or experiment.graph.heads
+    if not (attending := list(filter(experiment.graph.attends, heads))):
+        experiment.graph.require_attention(heads)
+    return attending
+
+
+def _links_of(experiment: Experiment) -> tuple[list[str], list[tuple[str, str]]]:
+    """Return the positions, starting with the first token, and each pair of a query and a key that it can see."""
+    examples, labels = experiment.examples, operations.attention_positions(experiment)
+    indices = {label: [example.clean.position(label) or 0 for example in examples] for label in (START, *labels)}
+    links = [
+        (query, key)
+        for query, key in product(labels, indices)
+        if any(experiment.model.first_felt(back) <= own for own, back in zip(indices[query], indices[key], strict=True))
+    ]
+    return list(indices), links
+
+
+def _mean_attention(experiment: Experiment, heads: Sequence[Node], links: Sequence[tuple[str, str]]) -> Estimate:
+    """Return the mean attention, with a row for each head and a column for each link."""
+    from circuit_assay.protocols.support.readings import attention
+
+    columns = list(map(experiment.graph.heads.index, heads))
+    weights = experiment.selection.read(attention, tuple(links))
+    return weights.map(lambda values: values[..., columns].swapaxes(1, 2)).mean()
+
+
+def _single_patterns(experiment: Experiment, heads: list[Node]) -> dict[str, object]:
+    """Return these heads' whole patterns on the first prompts, under the names that the figures read."""
+    from circuit_assay.protocols.support.readings import whole_patterns
+
+    singles = whole_patterns(experiment.engine, experiment.distinct.rows[:_SINGLE_PROMPTS], heads, _SINGLE_TOKENS)
+    return {
+        "single_heads": heads,
+        "single_tokens": [[experiment.prompts.decode([token]) for token in tokens] for tokens, _ in singles],
+        "single_patterns": [patterns.round(3) for _, patterns in singles],
+    }
 
 
 if __name__ == "__main__":

@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import Annotated
 
 from circuit_assay import Experiment, Measurement, NotApplicable, Option, Table, above, main, metric, shown_as
-from circuit_assay.protocols.support.das_iia import save
-from circuit_assay.unstable import BatchedNull, alignment
+from circuit_assay.unstable import BatchedNull, NotWritten, alignment, write_output
 
 SAVE = Option("A folder in which the learned subspace is saved as safetensors.", kind="output_folder")
 
@@ -49,13 +48,33 @@ def measure(experiment: Experiment, save_subspaces: Annotated[Path | None, SAVE]
             "variable": variable,
             "rank": subspace.rank,
             "heads": list(map(str, subspace.heads)),
-            "saved_to": lambda: save(experiment, subspace, save_subspaces) if save_subspaces else None,
+            "saved_to": lambda: _save(experiment, subspace, save_subspaces) if save_subspaces else None,
         },
         tables=[Table("rank", validation_iia=subspace.validation)],
         reading=lambda: (
             f"Swapping a rank-{subspace.rank} subspace acts as changing {variable} in {accuracy:z.0%} of cases."
         ),
     )
+
+
+def _save(experiment: Experiment, subspace: alignment.AlignedSubspace, folder: Path) -> str | None:
+    """Return the path of the safetensors file, or None if it could not be written."""
+    from circuit_assay.protocols.support.readings import as_safetensors
+
+    name = "".join(c if c.isalnum() else "_" for c in f"{experiment.name} {subspace.variable}")
+    path = folder / f"{name}.safetensors"
+    about = {
+        "model": experiment.model.name,
+        "variable": subspace.variable,
+        "heads": ",".join(map(str, subspace.heads)),
+    }
+    try:
+        write_output(path, as_safetensors(subspace.sites, about), "--save-subspaces")
+    except NotWritten as error:  # The result is still worth having.
+        experiment.reporter.show(f"{path} was not written.")
+        experiment.reporter.broke(error)
+        return None
+    return str(path)
 
 
 if __name__ == "__main__":

@@ -14,18 +14,12 @@ Source: Vig et al. 2020; Wang et al. 2022.
 import numpy as np
 
 from circuit_assay import Experiment, Measurement, Site, Table, across, main, metric, shown_as
-from circuit_assay.unstable import MetricResult
 
 PROMPTS = 16
 MATTERS, INERT = 0.05, 0.01
 
 
-def missing_heads(result: MetricResult) -> str | None:
-    missing = ", ".join(result.quantities["missing_heads"])
-    return f"Heads outside the circuit also matter: {missing}." if missing else None
-
-
-@shown_as("the circuit's share of all heads' effects", figures="figures.heads:effects", weakness=missing_heads)
+@shown_as("the circuit's share of all heads' effects", figures="figures.heads:effects")
 @metric("head_map", "MAP", headline="coverage", everywhere=True, levels=("heads",))
 def measure(experiment: Experiment) -> Measurement:
     few, inside = experiment.first(PROMPTS), experiment.circuit.heads

@@ -12,9 +12,8 @@ be made up for when the part is removed.
 Source: Elhage et al. 2021; nostalgebraist 2020.
 """
 
-from circuit_assay import Experiment, Measurement, Table, main, metric, shown_as
-from circuit_assay.protocols.support.logit_attribution import lens_scores
-from circuit_assay.unstable import EMBED, Kind, direct_effects, maps
+from circuit_assay import Estimate, Experiment, Measurement, Table, main, metric, shown_as
+from circuit_assay.unstable import EMBED, Kind, Run, direct_effects, maps
 
 
 @shown_as("sum of the direct effects", figures="figures.heads:direct_effects")
@@ -30,7 +29,7 @@ def measure(experiment: Experiment) -> Measurement:
         return parts.map(lambda values: values[:, columns].sum(1))
 
     runs = {"lens": experiment.clean} | ({"twin_lens": experiment.twin} if experiment.prompts.has_twins else {})
-    lenses = {key: lens_scores(run) for key, run in runs.items()}
+    lenses = {key: _lens_scores(run) for key, run in runs.items()}
     after = list(enumerate(["embed", *map(str, range(graph.n_layers))]))
     return Measurement(
         parts.map(lambda values: values.sum(1)).mean(),
@@ -50,6 +49,13 @@ def measure(experiment: Experiment) -> Measurement:
         ],
         grid=maps.grid_of_heads(heads, "direct effect on the score", graph.n_layers),
     )
+
+
+def _lens_scores(run: Run) -> Estimate:
+    """Return the mean score that an unpatched run's stream gives after the embedding and after each layer."""
+    from circuit_assay.protocols.support.readings import logit_lens
+
+    return run.selection.read(logit_lens, run.source).mean()
 
 
 if __name__ == "__main__":

@@ -12,17 +12,20 @@ that need each other when denoised singly.
 Source: Meng et al. 2022; Wang et al. 2022; Nanda 2023 for attribution.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
-from circuit_assay import Experiment, Grid, Measurement, Option, Table, main, metric
-from circuit_assay.protocols.support.patching_map import NAMES, Sites, attributed, cells_of, kinds_of, sites_of
-from circuit_assay.unstable import maps
+from circuit_assay import Estimate, Experiment, Grid, Measurement, NotApplicable, Option, Site, Table, main, metric
+from circuit_assay.unstable import Kind, Score, head, maps, mlp, stream
 
 MISLEADING = 0.1  # Attribution that is off by this share of the gap gets a warning.
 
 SITES = Option("What is patched: the stream, attention or the MLP by layer and position, all three, or each head.")
 WINDOW = Option("How many neighbouring layers' MLPs or attention are patched together.", within=(1, 1000))
 METHOD = Option("attribution estimates every cell from one gradient, and patches the strongest exactly.")
+Sites = Literal["resid", "attn", "mlp", "heads", "all"]
+
+NAMES = {"resid": "residual stream before the layer", "mlp": "MLP", "attn": "attention", "heads": "heads"}
+_KINDS = {"resid": Kind.EMBED, "attn": Kind.HEAD, "mlp": Kind.MLP, "heads": Kind.HEAD}
 
 
 @metric("patching_map", "M1", headline="largest_effect", null=None, circuit="unused")
@@ -33,15 +36,15 @@ def measure(
     method: Annotated[Literal["exact", "attribution"], METHOD] = "exact",
     window: Annotated[int, WINDOW] = 1,
 ) -> Measurement:
-    graph, by_head, kinds = experiment.graph, sites == "heads", kinds_of(experiment, sites, window)
+    graph, by_head, kinds = experiment.graph, sites == "heads", _kinds_of(experiment, sites, window)
     direction = direction or ("denoise" if experiment.prompts.has_twins else "noise")
     experiment.require_gap()
     labels = [] if by_head else maps.positions_of(experiment, spans=True)
-    table = cells_of(experiment, kinds, labels, window)
-    cells = [cell for row in table for cell in row if sites_of(experiment, cell)]
-    estimates = attributed(experiment, cells, direction) if method == "attribution" else {}
+    table = _cells_of(experiment, kinds, labels, window)
+    cells = [cell for row in table for cell in row if _sites_of(experiment, cell)]
+    estimates = _attributed(experiment, cells, direction) if method == "attribution" else {}
     chosen = maps.strongest(estimates) or cells
-    exact = {cell: maps.patched(experiment, sites_of(experiment, cell), direction) for cell in chosen}
+    exact = {cell: maps.patched(experiment, _sites_of(experiment, cell), direction) for cell in chosen}
     top, values = maps.strongest(exact), estimates | exact
     details = {"attribution": {cell: estimates[cell] for cell in top}} if estimates else {}
     warnings = [] if by_head else maps.left_out(experiment, labels)
@@ -68,6 +71,71 @@ def measure(
             drawn | ({"panels": titles} if kinds[1:] else {}),
         ),
     )
+
+
+class MapCell(NamedTuple):
+    """A cell is a head, or a layer at a position. In a map of several kinds of site, its name says which."""
+
+    layer: int
+    column: int
+    at: str | None
+    sites: str
+    layers: range  # all that are patched, which are more than one in a window
+    prefix: str
+
+    def __str__(self) -> str:
+        return f"{self.prefix}L{self.layer} at {self.at}" if self.at else str(head(self.layer, self.column))
+
+
+def _kinds_of(experiment: Experiment, sites: Sites, window: int) -> list[str]:
+    if window > 1 and sites in ("resid", "heads"):
+        raise NotApplicable("--window joins the MLPs or the attention of several layers. Use --sites mlp, attn or all.")
+    if sites == "mlp" and not experiment.graph.mlps:
+        raise NotApplicable(f"The MLPs of {experiment.model.name} cannot be patched. Choose other --sites.")
+    every: list[str] = ["resid", "mlp", "attn"] if experiment.graph.mlps else ["resid", "attn"]
+    return every if sites == "all" else [sites]
+
+
+def _cells_of(experiment: Experiment, kinds: list[str], labels: list[str], window: int) -> list[list[MapCell]]:
+    """Return a row of cells for each layer. As in Meng et al., an even window reaches further down than up."""
+    n_layers = experiment.graph.n_layers
+    positions: list[str | None] = [*labels] or [None] * experiment.graph.most_heads
+
+    def cell(layer: int, column: int, sites: str, at: str | None) -> MapCell:
+        width = 1 if sites == "resid" else window
+        layers = range(max(0, layer - width // 2), min(n_layers, layer + (width + 1) // 2))
+        return MapCell(layer, column, at, sites, layers, f"{sites} " if kinds[1:] else "")
+
+    columns = [(sites, at) for sites in kinds for at in positions]
+    return [[cell(layer, column, *own) for column, own in enumerate(columns)] for layer in range(n_layers)]
+
+
+def _sites_of(experiment: Experiment, cell: MapCell) -> list[Site]:
+    """A cell has none where its layer lacks that head, a mixer or an MLP."""
+    nodes = {
+        "resid": [stream(cell.layer)],
+        "attn": [node for layer in cell.layers for node in experiment.graph.heads_in(layer)],
+        "mlp": list(map(mlp, cell.layers)),
+        "heads": [head(cell.layer, cell.column)],
+    }
+    return [Site(node, cell.at) for node in nodes[cell.sites] if node in experiment.graph]
+
+
+def _attributed(experiment: Experiment, cells: list[MapCell], direction: str) -> dict[MapCell, Estimate]:
+    from circuit_assay.protocols.support.readings import cell_attributions
+
+    if direction == "noise" and experiment.engine.score in (Score.KL, Score.KL_ANSWER):
+        raise NotApplicable("KL is at its best in the clean run, where its gradient is 0. Use --direction denoise.")
+    labels, blends, means = tuple(dict.fromkeys(cell.at for cell in cells)), (float(direction == "noise"),), {}
+    for sites in dict.fromkeys(cell.sites for cell in cells):
+        found = experiment.selection.read(cell_attributions, _KINDS[sites], labels, blends)
+        means[sites] = found.map(lambda values: values.sum(3 if labels[0] else 2)).mean()
+
+    def estimate(cell: MapCell) -> Estimate:
+        column = labels.index(cell.at) if cell.at else cell.column
+        return means[cell.sites].map(lambda values: values[:, cell.layers, column].sum(1)) / experiment.gap
+
+    return {cell: estimate(cell) for cell in cells}
 
 
 if __name__ == "__main__":

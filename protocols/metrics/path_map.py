@@ -11,15 +11,29 @@ Does not establish: a head's effect on them by way of an MLP or another head. Ma
 Source: Wang et al. 2022; Goldowsky-Dill et al. 2023.
 """
 
+import re
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from circuit_assay import Estimate, Experiment, Measurement, NotApplicable, Option, Site, Table, main, metric
-from circuit_assay.protocols.support.path_map import inputs_named
-from circuit_assay.unstable import Edge, Kind, Node, maps
+from circuit_assay.unstable import (
+    LOGITS,
+    OUTPUT,
+    Circuit,
+    Edge,
+    Graph,
+    InputError,
+    Kind,
+    Node,
+    field_name,
+    inputs_of,
+    maps,
+    parse_node,
+)
 
 INTO = Option(
     "The receivers: heads or one input of theirs (L9H9.q), MLPs, roles or logits. [default: logits]",
-    fits=lambda names, experiment: inputs_named(names, experiment.circuit, experiment.graph),
+    fits=lambda names, experiment: _inputs_named(names, experiment.circuit, experiment.graph),
 )
 
 
@@ -28,7 +42,7 @@ def measure(
     experiment: Experiment, into: Annotated[tuple[str, ...], INTO] = (), direction: maps.Direction = None
 ) -> Measurement:
     graph, direction = experiment.graph, direction or "noise"
-    inputs = inputs_named(into, experiment.circuit, graph)
+    inputs = _inputs_named(into, experiment.circuit, graph)
 
     def effect(sender: Node) -> Estimate:
         edges = (Edge(sender, receiver, name) for receiver, name in inputs if graph.feeds(sender, receiver))
@@ -50,6 +64,33 @@ def measure(
         ],
         grid=maps.grid_of_heads(heads, f"{maps.meaning(direction)}: into {', '.join(into) or 'logits'}"),
     )
+
+
+def _receivers(names: Sequence[str], circuit: Circuit) -> Iterator[tuple[Node, str]]:
+    """The default receiver is the logits. A name that has no q, k or v stands for all of the receiver's inputs."""
+    roles = {role.name: role.nodes for role in circuit.roles} | {OUTPUT: (LOGITS,)}
+    for entry in names or (OUTPUT,):
+        match = re.fullmatch(r"(?i)(.+?)(?:\.([qkv]{1,3})|<([qkv])>)?", entry, re.DOTALL)
+        assert match is not None
+        name, inputs = match[1], (match[2] or match[3] or "").lower()
+        try:
+            nodes = roles.get(field_name(name)) or (parse_node(name),)
+        except InputError as error:
+            raise InputError(
+                f"--into: '{entry}' is not a head, an MLP or a role with either. Write L9H9.q, MLP8, or one of: "
+                f"{', '.join(roles)}. Roles are those of --circuit."
+            ) from error
+        if inputs and not any(node.kind == Kind.HEAD for node in nodes):
+            raise InputError(f"--into: only heads have a q, k or v. Write {name}.")
+        yield from ((node, one) for node in nodes for one in inputs_of(node) if not inputs or one in inputs)
+
+
+def _inputs_named(names: Sequence[str], circuit: Circuit, graph: Graph) -> list[tuple[Node, str]]:
+    """Return each receiver with the name of its input, and refuse a receiver that the model lacks."""
+    inputs = list(dict.fromkeys(_receivers(names, circuit)))
+    for node, _ in set(inputs).difference(graph.inputs):
+        raise InputError(f"--into: {graph.why_absent(node, 'the model')}")
+    return inputs
 
 
 if __name__ == "__main__":

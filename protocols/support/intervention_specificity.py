@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from circuit_assay import Experiment
-from circuit_assay.common.errors import InputError, NotApplicable
+from circuit_assay import Experiment, NotApplicable
 from circuit_assay.common.experiment.inputs import PromptSpec, read_controls
 from circuit_assay.common.experiment.setup import set_up_beside
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.tasks import DEFAULT_TASKS
+from circuit_assay.unstable import InputError
 
 if TYPE_CHECKING:
     from circuit_assay.common.engine.engine import Engine

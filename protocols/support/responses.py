@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 import numpy as np
 
 from circuit_assay import Experiment
-from circuit_assay.common.errors import InputError
 from circuit_assay.common.interventions import Intervention
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.prompts.pairs import Example, Score, Tokens
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.estimates import Estimate, Mean, Sample
-from circuit_assay.unstable import Array, Listing, MetricResult, Run, Section, row_of
+from circuit_assay.unstable import Array, InputError, Listing, MetricResult, Run, Section, row_of
 
 if TYPE_CHECKING:
     from circuit_assay.common.engine.engine import Engine

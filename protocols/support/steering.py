@@ -14,9 +14,8 @@ from circuit_assay.common.levels.directions import DirectionLevel
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.methods.sides import Sides, sides_of, variable_of
 from circuit_assay.common.settings import Settings
-from circuit_assay.common.units.directions import Direction
 from circuit_assay.protocols.support.unrelated_text import whole_sentences
-from circuit_assay.unstable import Array, prepare
+from circuit_assay.unstable import Array, Direction, prepare
 
 if TYPE_CHECKING:
     from circuit_assay.common.engine.engine import Engine

@@ -11,7 +11,6 @@ from circuit_assay.common.circuits.files import find_circuit
 from circuit_assay.common.circuits.schema import to_document
 from circuit_assay.common.evaluation.results import Report
 from circuit_assay.common.report.groups import groups_of, read_report
-from circuit_assay.common.report.weaknesses import weaknesses
 from testbed import ROOT, planted
 
 STORED = ROOT / "tests" / "data" / "format_1" / "levels"
@@ -75,4 +74,4 @@ def test_stored_warnings_get_their_codes_and_new_ones_are_ranked_by_code_alone(s
     report = Report.model_validate(start(planted.chain, n_prompts=4, n_null=0).measure(own).to_dict())
     assert report.results[0].warning_codes == ["few_prompts", "metric"]
     report.results[0].warnings[0] = "In other words."
-    assert weaknesses(*groups_of([report])) == ["In other words."]
+    assert groups_of([report])[0].weaknesses == ["In other words."]

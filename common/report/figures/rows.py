@@ -36,7 +36,7 @@ def draw_rows(axes: Axes, rows: Sequence[Row], colour: str | None = None, shift:
         axes.plot(bounds or [value] * 2, [number + shift] * 2, color=own)
         axes.plot(value, number + shift, "o", color=own, markerfacecolor=fill or own, markersize=4.5)
     axes.set_yticks(range(len(rows)), [plain(row.name, LONGEST_NAME) for row in rows], fontsize=8)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_ylim(max(len(rows), 1) - 0.4, -0.6)
 
 
 def rows_label(result: MetricResult, key: str, what: str) -> str:

@@ -8,7 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from ...files.text import printable
+from ...files.text import NotWritten, printable
 from ...reporter import Done, Reporter
 
 _STEPS_BEFORE_ESTIMATE = 2
@@ -19,7 +19,7 @@ class TerminalReporter(Reporter):
 
     def __init__(self, debug: bool = False) -> None:
         super().__init__()
-        self._debug = debug
+        self._debug, self.not_written = debug, list[NotWritten]()
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
@@ -38,6 +38,8 @@ class TerminalReporter(Reporter):
         self._console.print(f"Note: {printable(notice)}", style="yellow")
 
     def broke(self, error: Exception) -> None:
+        if isinstance(error, NotWritten):
+            self.not_written.append(error)
         if self._debug:
             self._console.print(printable("".join(format_exception(error))))
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ...evaluation.results import Report
 from ..groups import ResultGroup, groups_of
 from ..numbers import interval, value_of
-from ..weaknesses import weaknesses
 from .console import new_table, outcome, stdout
 from .review import print_answers, show_review
 from .tables import SUMMARY_HEADERS, footer, show, summary_cells
@@ -25,7 +24,7 @@ def show_scorecard(report: Report) -> None:
         if group.dictionaries:
             console.print(group.dictionaries)
         if group.quick:
-            console.print(group.mark, style="yellow")
+            console.print(group.quick, style="yellow")
         if group.review:
             print_answers(console, group.review)
         else:
@@ -45,7 +44,7 @@ def show_scorecard(report: Report) -> None:
             for result in group.of(protocol.protocol if protocol else None):
                 table.add_row(f"  {result.metric}", *summary_cells(result))
         console.print(table, "")
-        if weakest := weaknesses(group)[:_WEAKNESSES_SHOWN]:
+        if weakest := group.weaknesses[:_WEAKNESSES_SHOWN]:
             console.print("The weakest evidence:", *(f"- {text}" for text in weakest), "", sep="\n")
     console.print(footer(report), style="dim")
 
@@ -56,7 +55,7 @@ def show_atlas(groups: Sequence[ResultGroup]) -> None:
         console.print(f"{group.identity['circuit']}, {group.level}", style="bold")
         if group.review:
             print_answers(console, group.review)
-        console.print(*filter(None, [group.mark, *group.summary]), "", sep="\n")
+        console.print(*filter(None, [group.quick, *group.summary]), "", sep="\n")
     names = [protocol.protocol.upper().replace("HYPOTHESIS_", "") for protocol in groups[0].protocols]
     table = new_table("circuit", *names)
     for group in groups:

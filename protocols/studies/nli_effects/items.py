@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from circuit_assay.common.errors import InputError
-from circuit_assay.common.files.documents import field_name
 from circuit_assay.common.files.tables import Columns, read_rows
+from circuit_assay.unstable import InputError, field_name
 
 SLOT = "{x}"
 MONOTONICITIES = ("up", "down")

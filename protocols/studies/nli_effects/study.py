@@ -8,10 +8,9 @@ from circuit_assay import Option
 from circuit_assay.common.evaluation.caveats import about_few
 from circuit_assay.common.evaluation.evaluate import Evaluation, attempted, filled
 from circuit_assay.common.evaluation.quantities import Quantities
-from circuit_assay.common.evaluation.results import MetricResult
 from circuit_assay.common.evaluation.running.cache import Entry
 from circuit_assay.common.evaluation.running.evaluator import Evaluator
-from circuit_assay.unstable import coded
+from circuit_assay.unstable import MetricResult, coded
 
 from .effects import Changed, Predictor, Variants, draw_variants, effects
 from .items import built_in_contexts, built_in_word_pairs, read_contexts, read_word_pairs

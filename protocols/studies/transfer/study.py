@@ -7,17 +7,14 @@ from dataclasses import replace
 from typing import Annotated
 
 from circuit_assay import Experiment, Option
-from circuit_assay.common.circuits.circuit import Circuit
 from circuit_assay.common.errors import InputError, ModelNotLoaded
 from circuit_assay.common.evaluation.running.cache import Entry
 from circuit_assay.common.evaluation.running.evaluator import Evaluator, at_commit, load
 from circuit_assay.common.experiment.setup import fitted, is_for, set_up
-from circuit_assay.unstable import choose_claim
+from circuit_assay.unstable import Circuit, choose_claim
 
-from .comparison import compared
-from .lineup import Entrant, lineup
-from .readings import Reading, read, unread
-from .sameness import FirstModel
+from .lineup import Entrant, FirstModel, lineup
+from .readings import Reading, compared, read, unread
 
 MODELS = Option("Models of one shape, separated by commas. The others are compared with the first.", kind="models")
 REVISIONS = Option("Revisions of --model, or of each of --models, such as step1000,step8000.")

@@ -6,10 +6,10 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
-from circuit_assay.common.errors import InputError
 from circuit_assay.common.files.documents import MAX_JSON_BYTES, Lenient, field_name, json_values, validate
 from circuit_assay.common.files.tables import Columns, read_rows
 from circuit_assay.common.files.text import read_text
+from circuit_assay.unstable import InputError
 
 from .items import PROBES, Contrast, Item, Phrase, by_context, by_continuation
 

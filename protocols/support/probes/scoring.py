@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Fill, Measurement, Option
-from circuit_assay.common.errors import InputError, NotApplicable
+from circuit_assay import Estimate, Experiment, Fill, Measurement, NotApplicable, Option
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.prompts.order import in_seeded_order
 from circuit_assay.common.prompts.pairs import Pair, Score
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.populations import Items
-from circuit_assay.unstable import Array, Run, Sample
+from circuit_assay.unstable import Array, InputError, Run, Sample
 
 from .files import read_stimuli
 from .items import Item, Phrase
