@@ -37,7 +37,7 @@ def _spread(result: MetricResult) -> Figure:
     top.hist(each, bins=20, range=(min(0, each[0]), max(1, each[-1])), color=BLUE, rwidth=0.9)
     top.set(ylabel="prompts")
     top.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-    bounds = result.intervals["effect_per_stratum"]
+    bounds = result.intervals.get("effect_per_stratum", {})  # absent where the prompts have no strata
     draw_rows(bottom, [Row(name.removeprefix("template="), effect, bounds[name]) for name, effect in strata], BLUE)
     bottom.set(xlabel="share of the gap lost", ylabel="stratum")
     for axes in (top, bottom):
