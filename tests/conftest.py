@@ -48,8 +48,9 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.path not in slow, item.path.stem in quick))
 
 
-def pytest_collection_finish():
-    """The libraries have made a million lasting objects, which the collector would search again and again."""
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """The libraries make a million lasting objects, which the collector would search again and again."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)
@@ -91,7 +92,7 @@ def loaded_once(fixed_folders, monkeypatch):
 
 @pytest.fixture
 def brief_training(monkeypatch):
-    """For tests of which prompts a search reads, and not of how good its result is."""
+    """For tests that do not ask how good the result of a search is."""
     for name in ("_STEPS", "_DIRECTION_STEPS"):
         monkeypatch.setattr(f"circuit_assay.common.engine.gradients.subspaces.{name}", 4)
 

@@ -133,7 +133,8 @@ class InteractiveExperiment(Experiment):
         changeable = ["tasks"] if compares_tasks else ["n_null", "variable"]
         changeable += ["verdicts_only"] * isinstance(script, Protocol)
         settings = settings_from(flags, shared(*changeable) | by_flag(script.keywords), base=self.settings)
-        check_options(settings)
+        if any(keyword.option.kind != "value" for keyword in script.keywords):  # it reads prompt files, which is slow
+            check_options(settings)
         files, in_memory = sha256_of(settings.files) | dict(self._inputs.files_sha256), self._inputs.in_memory
         inputs = replace(self._inputs, files_sha256=files, in_memory=replace(in_memory, script=is_own))
         check_fit(script.keywords, core := replace(self._core(), settings=settings))

@@ -7,13 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from circuit_assay.common.report.figures.canvas import (
-    BLUE,
-    INK,
-    TEXT_WIDTH,
-    Plot,
-    canvas,
-)
+from circuit_assay.common.report.figures.canvas import BLUE, INK, TEXT_WIDTH, Plot, canvas
 from circuit_assay.common.report.figures.rows import Row, draw_rows
 from circuit_assay.common.report.groups import ResultGroup
 from circuit_assay.unstable import MetricResult

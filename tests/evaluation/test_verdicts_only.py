@@ -66,7 +66,7 @@ def test_the_verdicts_of_made_up_protocols_are_the_full_runs(start):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_the_verdicts_of_the_protocols_are_the_full_runs(plant, start, seed):
+def test_the_verdicts_of_the_protocols_are_the_full_runs(plant, start, brief_training, seed):
     model, true, rng = plant(relay.build), relay.true_circuit(), random.Random(seed)
     level, graph = start(relay.build, prompts=planted.rows()).level, model.graph
     wrong = without(true, "relay"), padded(true, graph, rng), swapped(true, *true.roles[:2])
