@@ -23,7 +23,7 @@ from circuit_assay.common.experiment.setup import fitted
 from circuit_assay.common.files.documents import field_name
 from circuit_assay.common.files.text import NotWritten, write_output
 from circuit_assay.common.levels import level_for
-from circuit_assay.common.levels.level import Kinship
+from circuit_assay.common.levels.ranking import Kinship
 from circuit_assay.common.methods import alignment, interchange, maps, operations, references, supernodes
 from circuit_assay.common.methods.attributions import Attributions, GradientAt
 from circuit_assay.common.methods.parts import MOST_UNITS, Parts, strongest

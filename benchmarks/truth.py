@@ -46,7 +46,7 @@ def on_rows(known: Known, seed: int) -> InteractiveExperiment:
 def claims(known: Known, experiment: InteractiveExperiment, seed: int) -> dict[str, Circuit]:
     """A random claim is drawn as the null's are, so it may hold true parts."""
     rng = random.Random(f"claims/{seed}")
-    drawn = experiment.level.random_like(experiment.circuit, experiment.graph, rng)
+    drawn = experiment.random_circuits.draw(rng)
     return {"true": known.true, "random": drawn, **known.false(rng)}
 
 

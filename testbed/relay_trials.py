@@ -53,7 +53,7 @@ def draw_with_padded_twins(
     claim = from_document(to_document(relay.true_circuit()) | LEVELS[level] | {"level": level}, level, level)
     experiment = planted_experiment(model, folder, seed, circuit=claim, task=relay.PaddedRelay)
     true, trial, rng = experiment.circuit, Trial(experiment), random.Random(seed)
-    claims = [experiment.level.random_like(true, experiment.graph, rng) for _ in range(n_random)] or [true]
+    claims = [experiment.level.null(true, experiment.graph).draw(rng) for _ in range(n_random)] or [true]
     column = f"{level}, {'random' if n_random else 'true'}"
     for protocol in (p for p in protocols if all(level in metric.levels for metric, _ in TESTS[p])):
         meeting = claims

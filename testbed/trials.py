@@ -37,7 +37,7 @@ def without(circuit: Circuit, name: str) -> Circuit:
 
 def padded(circuit: Circuit, graph: Graph, rng: random.Random) -> Circuit:
     """Each head gets a companion from outside the circuit, in its layer and role."""
-    others = HEADS.stand_ins(circuit, graph, rng)
+    others = HEADS.null(circuit, graph).stand_ins(rng)
     return replace(circuit, roles=tuple(replace(r, nodes=(*r.nodes, *map(others.get, r.heads))) for r in circuit.roles))
 
 

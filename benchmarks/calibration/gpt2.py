@@ -37,7 +37,7 @@ def observations(protocol: Protocol, experiment: Experiment) -> Iterator[Observa
         "idle added": padded(true, graph, rng),
         "roles swapped": swapped(true, true.role("s_inhibition"), true.role("name_mover")),
     }
-    randoms, reach = [experiment.level.random_like(true, graph, rng) for _ in range(N_RANDOM)], Counter()
+    randoms, reach = [experiment.level.null(true, graph).draw(rng) for _ in range(N_RANDOM)], Counter()
     for test in TESTS[protocol]:
         yield from ((test[0].name, kind, trial.passes(*test, circuit)) for kind, circuit in claims.items())
         for group in groups(randoms, METRIC_SECONDS):

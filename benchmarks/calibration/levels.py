@@ -45,7 +45,7 @@ def draw(seed: int) -> Iterator[Observation]:
         experiment = planted_experiment(model, Path(folder), seed, circuit=claim)
         experiment = replace(experiment, settings=replace(experiment.settings, n_null=LEAST_CIRCUITS))
         true, trial = experiment.circuit, Trial(experiment)
-        kinds = {"random": experiment.level.random_like(true, experiment.graph, random.Random(seed))}
+        kinds = {"random": experiment.level.null(true, experiment.graph).draw(random.Random(seed))}
         for kind, circuit in (kinds | ({} if seed % TRUE_IN else {"true": true})).items():
             for protocol in (p for p in PROTOCOLS if all(level in metric.levels for metric, _ in TESTS[p])):
                 yield protocol.name, f"{level}, {kind}", (meets := trial.meets(protocol, circuit))

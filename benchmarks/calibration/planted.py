@@ -51,7 +51,7 @@ class Calibration:
         experiment, rng = planted_experiment(self._model, self._folder, seed), random.Random(seed)
         true, graph, trial = experiment.circuit, experiment.graph, Trial(experiment)
         wrong = without(true, rng.choice(true.roles).name), padded(true, graph, rng)
-        claims = true, experiment.level.random_like(true, graph, rng), *wrong, swapped(true, *rng.sample(true.roles, 2))
+        claims = true, experiment.level.null(true, graph).draw(rng), *wrong, swapped(true, *rng.sample(true.roles, 2))
         for kind, circuit in zip(KINDS, claims, strict=True):
             if kind not in ALWAYS and seed % 4:
                 continue

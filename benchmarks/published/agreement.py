@@ -20,7 +20,9 @@ def study(label: str, sizes: tuple[int, ...], **flags: object) -> None:
         experiment = circuit_assay.experiment(**STUDY, circuit=found)
         (result,) = experiment.measure("faithfulness", n_null=19).to_dict()["results"]
         level, circuit, rng = experiment.level, experiment.circuit, experiment.rng("stand-ins")
-        rivals = (circuit.with_stand_ins(level.stand_ins(circuit, experiment.graph, rng)) for _ in range(STAND_INS))
+        rivals = (
+            circuit.with_stand_ins(level.null(circuit, experiment.graph).stand_ins(rng)) for _ in range(STAND_INS)
+        )
         outside = mean(float((one := experiment.with_circuit(rival)).faithfulness_of(one.units)) for rival in rivals)
         cells = [
             label,

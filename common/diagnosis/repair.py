@@ -13,7 +13,7 @@ from ..experiment.experiment import Experiment
 from ..experiment.inputs import with_flags_in_it
 from ..experiment.setup import is_for
 from ..files.text import NotWritten
-from ..levels.level import Kinship
+from ..levels.ranking import Kinship
 from ..reporter import Reporter
 from ..settings import Settings
 from ..units.sites import Unit
@@ -22,7 +22,7 @@ ADDED = "added"  # the role of what was missing
 
 
 def kinship_of(experiment: Experiment, unit: Unit) -> Kinship:
-    return experiment.level.kinship(experiment.selection, experiment.circuit, unit)
+    return experiment.ranking.kinship(unit)
 
 
 def mended(

@@ -75,7 +75,7 @@ def _missing(experiment: Experiment, scores: dict[Unit, float]) -> Iterator[Unit
     added: list[Unit] = []
     while len(added) < _MOST_ADDED:
         run = alone(experiment, added)
-        gains = {unit: float(both[0]) for unit, both in experiment.level.switches(run).items()}
+        gains = {unit: float(both[0]) for unit, both in experiment.ranking.switches(run).items()}
         ranked = [outside(experiment, sizes, added) for sizes in (gains, scores) if sizes]
         count = _TRIED * (2 if not added or len(ranked) == 1 else 1)
         tried = list(dict.fromkeys(unit for units in ranked for unit in units[:count]))
@@ -158,9 +158,9 @@ def _backups(choosing: Experiment, confirming: Experiment, scores: dict[Unit, fl
     def growth(backup: Backup) -> Estimate:
         return backup.after - backup.before.map(np.maximum, 0)
 
-    usual, trials = choosing.level.switches(choosing.clean), []
+    usual, trials = choosing.ranking.switches(choosing.clean), []
     for role in choosing.circuit.roles:
-        now = choosing.level.switches(choosing.clean.patch(choosing.role_sites(role), choosing.twin))
+        now = choosing.ranking.switches(choosing.clean.patch(choosing.role_sites(role), choosing.twin))
         growths = {
             unit: float(both[1] - max(usual[unit][1], 0)) / abs(choosing.gap.point) for unit, both in now.items()
         }

@@ -103,7 +103,7 @@ def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> E
     reporter.stage(f"{label}, random circuits")
     result.null = compare_with_null(metric, experiment, measurement)
     if subtracted:
-        if reason := experiment.level.why_no_null(experiment.circuit, experiment.graph):
+        if reason := experiment.random_circuits.why_none():
             raise NotApplicable(f"The value is measured against random circuits. {reason}")
         if result.null is None or result.null.unscored:
             raise NotApplicable("Not every random circuit has a value, so their best is unknown. Use more prompts.")
@@ -127,7 +127,7 @@ def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> E
     result.warn(_own_warnings(measurement))
     result.warn(coded("cancellation", quantities.cancellation_warnings(experiment.gap)))
     if metric.null and experiment.settings.n_null != 0 and not (metric.only_opens_null and result.null):
-        result.warn(_about_null(result.null, experiment.level.why_no_null(experiment.circuit, experiment.graph)))
+        result.warn(_about_null(result.null, experiment.random_circuits.why_none()))
     return found
 
 

@@ -37,16 +37,16 @@ def random_circuits(experiment: Experiment, count: int) -> list[Circuit]:
 
     Each claim draws its own. One weak set of circuits would otherwise flatter every claim that is tested with its seed.
     """
-    rng = experiment.rng(f"null/{experiment.level.seed_of(experiment.units)}")
-    return list(islice(experiment.level.random_circuits(experiment.circuit, experiment.graph, rng), count))
+    rng = experiment.rng(f"null/{experiment.random_circuits.seed_of(experiment.units)}")
+    return list(islice(experiment.random_circuits.draws(rng), count))
 
 
 def compare_with_null(metric: Metric, experiment: Experiment, own: Measurement) -> NullSummary | None:
     """None if there is no null, nothing to draw anew, or no random circuit that can be scored."""
     count = experiment.settings.n_null
-    if metric.null is None or count == 0 or experiment.level.why_no_null(experiment.circuit, experiment.graph):
+    if metric.null is None or count == 0 or experiment.random_circuits.why_none():
         return None
-    every = experiment.level.count_if_few(experiment.circuit, experiment.graph, count or sequential.MOST)
+    every = experiment.random_circuits.count_if_few(count or sequential.MOST)
     count = every or count
     experiment, own = _on_few(metric, experiment) or (experiment, own)
     value, others = own.value.point, np.empty(0)

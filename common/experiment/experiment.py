@@ -12,6 +12,8 @@ from ..errors import InputError, NotApplicable
 from ..interventions import Donor, Fill, Intervention, Source
 from ..levels import HEADS
 from ..levels.level import Level
+from ..levels.random_circuits import RandomCircuits
+from ..levels.ranking import Ranking
 from ..prompts.pairs import Example
 from ..prompts.prompts import Prompts, Rows
 from ..prompts.scores import Scoring
@@ -132,6 +134,14 @@ class Experiment:
     def free(self) -> Sequence[Unit]:
         """The units that are left running without being claimed."""
         return self.level.free(self.circuit, self.graph)
+
+    @cached_property
+    def random_circuits(self) -> RandomCircuits:
+        return self.level.null(self.circuit, self.graph)
+
+    @property
+    def ranking(self) -> Ranking[object]:
+        return self.level.ranking(self.selection, self.circuit)
 
     @property
     def claimed_edges(self) -> list[Edge]:

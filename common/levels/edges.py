@@ -14,8 +14,8 @@ from ..stats.arithmetic import Array
 from ..units.graph import EMBED, EVERY_EDGE, LOGITS, Edge, Graph, Node, inputs_of
 from ..units.sites import Member, Site, Unit
 from .edge_scores import mean_scores, strongest_edges
-from .graph_level import GraphLevel
-from .level import Kinship
+from .graph_level import GraphLevel, GraphRanking
+from .ranking import Kinship
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
@@ -120,18 +120,25 @@ class EdgeLevel(GraphLevel):
                 added += [] if edge in inside else [edge]
         return added
 
-    def attributions(
-        self, selection: Selection, circuit: Circuit, gradient: "Gradient"
-    ) -> tuple[Sequence[Unit], Array]:
-        return strongest_edges(selection, gradient)
+    def ranking(self, selection: Selection, circuit: Circuit) -> "EdgeRanking":
+        return EdgeRanking(self, selection, circuit)
 
-    def claim_attributions(self, selection: Selection, circuit: Circuit) -> Array:
-        columns = list(map(selection.graph.edge_index, self.claimed_edges(circuit, selection.graph)))
-        return mean_scores(selection, selection.engine.twin)[columns]
 
-    def kinship(self, selection: Selection, circuit: Circuit, unit: Unit) -> Kinship:
+class EdgeRanking(GraphRanking):
+    """Of very many edges, it ranks only the strongest."""
+
+    def attributions(self, gradient: "Gradient") -> tuple[Sequence[Unit], Array]:
+        return strongest_edges(self.selection, gradient)
+
+    def claim_attributions(self) -> Array:
+        columns = list(
+            map(self.selection.graph.edge_index, self.level.claimed_edges(self.circuit, self.selection.graph))
+        )
+        return mean_scores(self.selection, self.selection.engine.twin)[columns]
+
+    def kinship(self, unit: Unit) -> Kinship:
         """An edge feeds its receiver's role, and is like its sender's."""
-        role_of = {node: role.name for role in reversed(circuit.roles) for node in role.nodes} | {LOGITS: OUTPUT}
+        role_of = {node: role.name for role in reversed(self.circuit.roles) for node in role.nodes} | {LOGITS: OUTPUT}
         ((sender, receiver, _),) = _edges([unit])
         return Kinship(role_of.get(receiver), role_of.get(sender))
 

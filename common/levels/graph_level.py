@@ -1,29 +1,27 @@
 """What the levels `heads`, `nodes` and `edges` share: their members are nodes, which the graph's edges join."""
 
-import random
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import groupby, islice
+from itertools import groupby
 from typing import TYPE_CHECKING, Self
 
 from ..caveat import Caveat
 from ..circuits.circuit import Circuit, Pathway, Role
 from ..errors import InputError, NotApplicable
 from ..interventions import Source
-from ..runs import Run, Selection
+from ..runs import Run
 from ..settings import Settings
 from ..stats.estimates import Sample
 from ..units.graph import LOGITS, Edge, Graph, Kind, Node
 from ..units.sites import Member
 from . import edge_scores
-from .level import Attributed, Level, Part
-from .placements import Placements, Positions, relabelled
-from .random_circuits import Pool
+from .level import Level, Part
+from .placements import PlacedMlps, Positions
+from .random_circuits import Pool, RandomCircuits
+from .ranking import Attributed, Ranking
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
-
-_STAND_IN_TRIES = 64
 
 
 class GraphLevel(Level):
@@ -74,63 +72,20 @@ class GraphLevel(Level):
     def feeds(self, sender: Member, receiver: Member, graph: Graph) -> bool:
         return graph.feeds(as_node(sender), as_node(receiver))
 
-    @property
-    def redrawn_units(self) -> str:
-        return "heads or MLPs" if "mlps" in self.tests else "heads"
-
-    def redrawn(self, circuit: Circuit) -> Sequence[Member]:
-        return self._moving_mlps(circuit) or _claimed(circuit.heads, circuit)
-
-    def _moving_mlps(self, circuit: Circuit) -> list[Node]:
+    def null(self, circuit: Circuit, graph: Graph) -> RandomCircuits:
         """Heads alone give enough random circuits, so MLPs move only in a claim that has none."""
-        moves = "mlps" in self.tests and not _claimed(circuit.heads, circuit)
-        return _claimed(circuit.mlps, circuit) if moves else []
+        heads, mlps = (_claimed(nodes, circuit) for nodes in (circuit.heads, circuit.mlps))
+        called = "heads or MLPs" if "mlps" in self.tests else "heads"
+        if mlps and not heads and "mlps" in self.tests:
+            return PlacedMlps(circuit, graph, called, mlps, positions=self._positions)
 
-    def pools(self, circuit: Circuit, graph: Graph) -> Iterable[Pool]:
-        """A head is replaced from its mixer. A free head is no candidate, or the random circuit would claim fewer."""
-        for mixer, heads in groupby(_claimed(circuit.heads, circuit), key=graph.component_of.__getitem__):
-            candidates = (node for node in graph.heads_in(mixer.layer) if graph.component_of[node] is mixer)
-            yield Pool(list(heads), [node for node in candidates if node not in circuit.free])
+        def pools() -> Iterator[Pool]:
+            """A head is replaced from its mixer. A free head is no candidate, or a random circuit would claim fewer."""
+            for mixer, own in groupby(heads, key=graph.component_of.__getitem__):
+                candidates = (node for node in graph.heads_in(mixer.layer) if graph.component_of[node] is mixer)
+                yield Pool(list(own), _claimed(candidates, circuit))
 
-    def random_like(self, circuit: Circuit, graph: Graph, rng: random.Random) -> Circuit:
-        if not self._moving_mlps(circuit):
-            return super().random_like(circuit, graph, rng)
-        return next(self._placed(circuit, graph, rng))
-
-    def random_circuits(self, circuit: Circuit, graph: Graph, rng: random.Random) -> Iterator[Circuit]:
-        """MLPs have few placements, so each comes once, and the claim's own does not."""
-        if not self._moving_mlps(circuit):
-            return super().random_circuits(circuit, graph, rng)
-        return (other for other in self._placed(circuit, graph, rng) if other is not circuit)
-
-    def _placed(self, circuit: Circuit, graph: Graph, rng: random.Random) -> Iterator[Circuit]:
-        for stand_ins, labels in Placements(circuit, self.redrawn(circuit), graph, self._positions).shuffled(rng):
-            yield relabelled(self.with_stand_ins(circuit, stand_ins, graph), labels) if stand_ins or labels else circuit
-
-    def count_if_few(self, circuit: Circuit, graph: Graph, most: int) -> int | None:
-        if not self._moving_mlps(circuit):
-            return None
-        count = len(list(islice(self.random_circuits(circuit, graph, random.Random(0)), most + 1)))
-        return count if count <= most else None
-
-    def stand_ins(
-        self, circuit: Circuit, graph: Graph, rng: random.Random, only: Collection[Member] | None = None
-    ) -> dict[Member, Member]:
-        """Stand-ins for MLPs keep the positions, and are the random placement that shares the fewest with the claim."""
-        if not (mlps := self._moving_mlps(circuit)):
-            return super().stand_ins(circuit, graph, rng, only)
-        moving = set[Member](mlps if only is None else only).intersection(mlps)
-        placements = Placements(circuit, moving, graph, self._positions)
-        draws = (placements.draw_layers(rng) for _ in range(_STAND_IN_TRIES))
-        best = min(draws, key=lambda draw: len(moving.intersection(draw.values())))
-        return {} if moving == set(best.values()) else best
-
-    def why_no_null(self, circuit: Circuit, graph: Graph) -> str | None:
-        if not self._moving_mlps(circuit):
-            return super().why_no_null(circuit, graph)
-        if self.count_if_few(circuit, graph, 0) is None:
-            return None
-        return "The claim's MLPs fit in no other layers or positions, so every random circuit is the claim."
+        return RandomCircuits(circuit, graph, called, heads, pools)
 
     def outputs(self, run: Run, members: Sequence[Member], at: str) -> Sample:
         from ..engine.backend import Watch
@@ -159,11 +114,15 @@ class GraphLevel(Level):
     def direct_writers(self, circuit: Circuit, graph: Graph) -> Sequence[Node]:
         return circuit.nodes
 
-    def among_peers(self, selection: Selection, circuit: Circuit, at: Source) -> Attributed:
-        selection.engine.model.require_edges()
-        if not (edges := self.claimed_edges(circuit, selection.graph)):
+
+class GraphRanking(Ranking[GraphLevel]):
+    """A claim is ranked by its edges, whichever its level."""
+
+    def among_peers(self, at: Source) -> Attributed:
+        self.selection.engine.model.require_edges()
+        if not (edges := self.level.claimed_edges(self.circuit, self.selection.graph)):
             raise NotApplicable("The circuit has no edges. Add a head from another layer, or a pathway to the logits.")
-        means, columns, kinds, weights = edge_scores.among_peers(selection, at, edges)
+        means, columns, kinds, weights = edge_scores.among_peers(self.selection, at, edges)
         return Attributed("edge", means, dict(zip(edges, columns.tolist(), strict=True)), kinds, weights)
 
 

@@ -26,8 +26,9 @@ from ..units.hook_points import EVERY
 from ..units.latents import ERROR, Latent, Neuron
 from ..units.sites import Member, Site, Unit
 from .bands import bands_of
-from .level import IG_BLENDS, Attributed, Level, Part
-from .random_circuits import Pool
+from .level import Level, Part
+from .random_circuits import Pool, RandomCircuits
+from .ranking import IG_BLENDS, Attributed, Ranking
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
@@ -129,23 +130,24 @@ class LatentLevel(Level):
         needless = {unit for unit in whole if unit.basis in running}
         return list(map(Site, ablated)), [site for site in spared if site.unit not in needless]
 
-    def redrawn(self, circuit: Circuit) -> Sequence[Latent]:
+    def null(self, circuit: Circuit, graph: Graph) -> RandomCircuits:
         """Error terms and whole bases have no likes, so they stay."""
         free = set(self._spelt_out(circuit.free))
-        return [one for one in circuit.latents if isinstance(one, self.kind) and one.number >= 0 and one not in free]
+        redrawn = [one for one in circuit.latents if isinstance(one, self.kind) and one.number >= 0 and one not in free]
 
-    @property
-    def redrawn_units(self) -> str:
-        return f"single {self.name}"
+        def pools() -> Iterator[Pool]:
+            """A latent is replaced from its band, which holds the latents of its basis that are about as active."""
+            claimed = defaultdict(list)
+            for latent in redrawn:
+                claimed[latent.basis, self._bands[latent.basis][latent.number]].append(latent)
+            for (basis, band), latents in claimed.items():
+                likes = (basis._replace(number=n) for n in np.flatnonzero(self._bands[basis] == band).tolist())
+                yield Pool(latents, [like for like in likes if like not in free])
 
-    def pools(self, circuit: Circuit, graph: Graph) -> Iterator[Pool]:
-        """A latent is replaced from its band, which holds the latents of its basis that are about as active."""
-        claimed, free = defaultdict(list), set(self._spelt_out(circuit.free))
-        for latent in self.redrawn(circuit):
-            claimed[latent.basis, self._bands[latent.basis][latent.number]].append(latent)
-        for (basis, band), latents in claimed.items():
-            numbers = np.flatnonzero(self._bands[basis] == band).tolist()
-            yield Pool(latents, [like for number in numbers if (like := basis._replace(number=number)) not in free])
+        return RandomCircuits(circuit, graph, f"single {self.name}", redrawn, pools)
+
+    def ranking(self, selection: Selection, circuit: Circuit) -> "LatentRanking":
+        return LatentRanking(self, selection, circuit)
 
     def outputs(self, run: Run, members: Sequence[Member], at: str) -> Sample:
         from ..engine.readings.latents import computed_values
@@ -180,62 +182,6 @@ class LatentLevel(Level):
         pairs = (pair for one, other in ends for pair in product(few(self.members(one)), few(self.members(other))))
         return [(sender, receiver) for sender, receiver in pairs if self.feeds(sender, receiver, graph)]
 
-    def scores(
-        self, selection: Selection, circuit: Circuit, gradient: "Gradient", absolute: bool = False
-    ) -> tuple[list[Latent], Sample]:
-        """Return the universe's latents that are active or claimed, and their `latent_attributions`."""
-        from ..engine.gradients.latents import latent_attributions
-        from ..engine.readings.latents import active_latents
-
-        free = set(self.free(circuit, selection.graph))
-        columns = {
-            latent: column
-            for column, latent in enumerate(active_latents(selection.engine, self.kind))
-            if latent not in free and (self.ablates_errors or latent.number != ERROR)
-        }
-        silent = [unit for unit in self.claimed(circuit, selection.graph) if unit not in columns]
-
-        def chosen(values: Array) -> Array:
-            table = np.zeros((*values.shape[:2], len(columns) + len(silent)), values.dtype)
-            sources = np.fromiter(columns.values(), int)
-            for own, row in zip(table, values, strict=True):  # by prompt, so that there is no third copy
-                own[:, : len(columns)] = row[:, sources]
-            return table
-
-        return [*columns, *silent], selection.read(latent_attributions, self.kind, gradient, absolute).map(chosen)
-
-    def attributions(
-        self, selection: Selection, circuit: Circuit, gradient: "Gradient"
-    ) -> tuple[Sequence[Unit], Array]:
-        latents, scores = self.scores(selection, circuit, gradient)
-        return latents, scores.values[:, 0]
-
-    def among_peers(self, selection: Selection, circuit: Circuit, at: Source) -> Attributed:
-        latents, scores = self.scores(selection, circuit, at, absolute=True)
-        columns, kinds = {latent: column for column, latent in enumerate(latents)}, dict[Latent, int]()
-        claimed: dict[Unit, int] = {unit: columns[unit] for unit in self.claimed(circuit, selection.graph)}
-        of_columns = np.array([kinds.setdefault(latent.basis, len(kinds)) for latent in latents])
-        return Attributed(self.unit, scores.mean(), claimed, of_columns)
-
-    def claim_attributions(self, selection: Selection, circuit: Circuit) -> Array:
-        latents, scores = self.attributions(selection, circuit, IG_BLENDS)
-        means = dict(zip(latents, scores.mean(0).tolist(), strict=True))
-        return np.array([means[unit] for unit in self.claimed(circuit, selection.graph)])
-
-    def worth_ranking(self, units: Sequence[Unit], scores: Array) -> tuple[Sequence[Unit], Array]:
-        """Most features never fire, and would only fill the memory and the file."""
-        sizes = np.maximum(scores.max(0), -scores.min(0))
-        effective = np.flatnonzero(sizes > _ROUNDING * sizes.max(initial=0))
-        return [units[index] for index in effective.tolist()], scores[:, effective]
-
-    def scores_for_file(self, units: Sequence[Unit], scores: Array, graph: Graph) -> Scores:
-        others = list(self.bases) if len(units) < self.size(graph) else []
-        return super().scores_for_file([*units, *others], np.pad(scores, (0, len(others))), graph)
-
-    def score_of(self, unit: Unit, scores: Scores) -> float | None:
-        """A score for L3N* or res8/* is that of all its latents that have none of their own."""
-        return scores.get(unit if unit in scores else _as_latent(unit).basis)
-
     @cached_property
     def _universe(self) -> list[Latent]:
         return [
@@ -254,6 +200,66 @@ class LatentLevel(Level):
     @cached_property
     def _bands(self) -> dict[Latent, NDArray[np.int64]]:
         return {basis: bands_of(activity) for basis, activity in self.activity().items()}
+
+
+class LatentRanking(Ranking[LatentLevel]):
+    """A latent's peers are the active ones of its basis."""
+
+    def scores(self, gradient: "Gradient", absolute: bool = False) -> tuple[list[Latent], Sample]:
+        """Return the universe's latents that are active or claimed, and their `latent_attributions`."""
+        from ..engine.gradients.latents import latent_attributions
+        from ..engine.readings.latents import active_latents
+
+        free = set(self.level.free(self.circuit, self.selection.graph))
+        columns = {
+            latent: column
+            for column, latent in enumerate(active_latents(self.selection.engine, self.level.kind))
+            if latent not in free and (self.level.ablates_errors or latent.number != ERROR)
+        }
+        silent = [unit for unit in self.level.claimed(self.circuit, self.selection.graph) if unit not in columns]
+
+        def chosen(values: Array) -> Array:
+            table = np.zeros((*values.shape[:2], len(columns) + len(silent)), values.dtype)
+            sources = np.fromiter(columns.values(), int)
+            for own, row in zip(table, values, strict=True):  # by prompt, so that there is no third copy
+                own[:, : len(columns)] = row[:, sources]
+            return table
+
+        return [*columns, *silent], self.selection.read(latent_attributions, self.level.kind, gradient, absolute).map(
+            chosen
+        )
+
+    def attributions(self, gradient: "Gradient") -> tuple[Sequence[Unit], Array]:
+        latents, scores = self.scores(gradient)
+        return latents, scores.values[:, 0]
+
+    def among_peers(self, at: Source) -> Attributed:
+        latents, scores = self.scores(at, absolute=True)
+        columns, kinds = {latent: column for column, latent in enumerate(latents)}, dict[Latent, int]()
+        claimed: dict[Unit, int] = {
+            unit: columns[unit] for unit in self.level.claimed(self.circuit, self.selection.graph)
+        }
+        of_columns = np.array([kinds.setdefault(latent.basis, len(kinds)) for latent in latents])
+        return Attributed(self.level.unit, scores.mean(), claimed, of_columns)
+
+    def claim_attributions(self) -> Array:
+        latents, scores = self.attributions(IG_BLENDS)
+        means = dict(zip(latents, scores.mean(0).tolist(), strict=True))
+        return np.array([means[unit] for unit in self.level.claimed(self.circuit, self.selection.graph)])
+
+    def worth_ranking(self, units: Sequence[Unit], scores: Array) -> tuple[Sequence[Unit], Array]:
+        """Most features never fire, and would only fill the memory and the file."""
+        sizes = np.maximum(scores.max(0), -scores.min(0))
+        effective = np.flatnonzero(sizes > _ROUNDING * sizes.max(initial=0))
+        return [units[index] for index in effective.tolist()], scores[:, effective]
+
+    def scores_for_file(self, units: Sequence[Unit], scores: Array) -> Scores:
+        others = list(self.level.bases) if len(units) < self.level.size(self.selection.graph) else []
+        return super().scores_for_file([*units, *others], np.pad(scores, (0, len(others))))
+
+    def score_of(self, unit: Unit, scores: Scores) -> float | None:
+        """A score for L3N* or res8/* is that of all its latents that have none of their own."""
+        return scores.get(unit if unit in scores else _as_latent(unit).basis)
 
 
 class NeuronLevel(LatentLevel):

@@ -1,55 +1,33 @@
-"""What the rest of the code may ask of a level. It never asks which level it has."""
+"""What the rest of the code may ask of a level. Its null and its ranking of units are objects of their own."""
 
 import random
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from ..caveat import Caveat
 from ..circuits.circuit import Circuit, Pathway, Role
-from ..circuits.scores import Scores
 from ..errors import InputError
-from ..interventions import Donor, Fill, Source
+from ..interventions import Donor, Fill
 from ..runs import Run, Selection
 from ..settings import Settings
-from ..stats.arithmetic import Array
-from ..stats.estimates import Estimate, Sample
+from ..stats.estimates import Sample
 from ..units.graph import Edge, Graph, Node
 from ..units.latents import Latent
 from ..units.sites import Member, Site, Unit, sender_of
 from .random_circuits import RandomCircuits
+from .ranking import Ranking
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
-    from ..engine.gradients.trace import Gradient
     from ..models.latents.bases import Dictionary
-
-# EAP-IG (Hanna et al. 2024) averages the gradient at these shares of the way from the twin to the prompt.
-IG_BLENDS = tuple(step / 5 for step in range(5))
 
 Part = Literal["mlps", "edges", "others"]  # of a claim, besides its heads
 
 
-class Attributed(NamedTuple):
-    """The attributions of a claim's parts, among those of the peers that they are ranked against."""
-
-    unit: str  # what the parts are called
-    means: Estimate  # by signed or absolute sum, and by column
-    claimed: Mapping[Unit, int]  # the column of each part
-    kinds: Array  # a column's peers are those of its kind
-    weights: Array | None = None  # if the peers are a sample, how many of the model's units each column stands for
-
-
-class Kinship(NamedTuple):
-    """Which of the claimed roles an outside unit feeds, and which one it is like."""
-
-    feeds: str | None = None
-    resembles: str | None = None
-
-
-class Level(RandomCircuits):
-    """N, R, F and the null are defined on a level alone, so a metric that uses only those serves every level."""
+class Level(ABC):
+    """Says which units are patched. N, R and F need no more, so a metric that uses only those serves every level."""
 
     name: ClassVar[str]
     unit: ClassVar[str]  # what one of its units is called
@@ -107,6 +85,12 @@ class Level(RandomCircuits):
     def errors(self) -> Literal["keep", "ablate"]:
         """Whether error terms always run, or are units of the universe."""
         return "keep"
+
+    @abstractmethod
+    def null(self, circuit: Circuit, graph: Graph) -> RandomCircuits: ...
+
+    def ranking(self, selection: Selection, circuit: Circuit) -> Ranking[object]:
+        return Ranking(self, selection, circuit)
 
     # Its units, and their sites
 
@@ -214,40 +198,3 @@ class Level(RandomCircuits):
     ) -> list[Unit]:
         """Draw the fewest outside units that could have an effect if they were added to the circuit."""
         return [rng.choice(outside)]
-
-    # Attribution, for discovery, diagnosis and the details of large claims
-
-    @abstractmethod
-    def attributions(
-        self, selection: Selection, circuit: Circuit, gradient: "Gradient"
-    ) -> tuple[Sequence[Unit], Array]:
-        """Estimate, by prompt and unit, the score that is lost when a unit takes the twin's value."""
-
-    @abstractmethod
-    def among_peers(self, selection: Selection, circuit: Circuit, at: Source) -> Attributed:
-        """Attribute the claim and its peers, with the gradient taken in one run."""
-
-    def claim_attributions(self, selection: Selection, circuit: Circuit) -> Array | None:
-        """Return each claimed unit's mean attribution, where a claim may be too large to patch unit by unit."""
-        return None
-
-    def switches(self, run: Run) -> dict[Unit, Array]:
-        """Estimate in a patched run what each unit gains by running and loses by being corrupted, if that is cheap."""
-        return {}
-
-    def kinship(self, selection: Selection, circuit: Circuit, unit: Unit) -> Kinship:
-        return Kinship()
-
-    def worth_ranking(self, units: Sequence[Unit], scores: Array) -> tuple[Sequence[Unit], Array]:
-        return units, scores
-
-    def scores_for_file(self, units: Sequence[Unit], scores: Array, graph: Graph) -> Scores:
-        """Six digits keep the order, and halve the file."""
-        return Scores((unit, float(f"{score:.6g}")) for unit, score in zip(units, scores, strict=True))
-
-    def score_of(self, unit: Unit, scores: Scores) -> float | None:
-        return scores.get(unit)
-
-    def with_found_edges(self, selection: Selection, circuit: Circuit) -> tuple[Circuit, Array | None]:
-        """Claim the strongest edges among discovered units. Also return the scores of all edges, if any were needed."""
-        return circuit, None

@@ -21,6 +21,7 @@ from ..units.graph import Graph
 from ..units.sites import Site, Unit
 from .bands import bands_of
 from .features import FeatureLevel, dictionary_sources
+from .random_circuits import RandomCircuits
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
@@ -108,30 +109,35 @@ class PinnedLevel(FeatureLevel):
         chosen = set(units)
         return [site for site in map(_graph_of(circuit).site, pins) if site.unit in chosen]
 
-    def random_like(self, circuit: Circuit, graph: Graph, rng: random.Random) -> Circuit:
-        """Each pin moves to a feature that fires about as strongly at the same layer and token, and keeps its links."""
-        if not (pins := self.pins(circuit)):
-            return super().random_like(circuit, graph, rng)
-        numbers: dict[Pin, int] = {}
-        for own, candidates in self._pin_pools(pins):
-            numbers |= zip(own, candidates[rng.sample(range(len(candidates)), len(own))].tolist(), strict=True)
-        moved = tuple(pin.model_copy(update={"number": numbers[pin]}) for pin in pins)
-        return circuit.pinning(_graph_of(circuit).model_copy(update={"pins": moved}))
+    def null(self, circuit: Circuit, graph: Graph) -> RandomCircuits:
+        usual = super().null(circuit, graph)
+        if not (self.firing and (pins := self.pins(circuit))):
+            return usual
+        bands = {place: bands_of(self.firing(*place)) for place in {(pin.layer, pin.position) for pin in pins}}
+        alike = defaultdict(list)
+        for pin in sorted(pins, key=lambda pin: (pin.layer, pin.position, pin.number)):
+            alike[(pin.layer, pin.position), bands[pin.layer, pin.position][pin.number]].append(pin)
+        pools = [(own, np.flatnonzero(bands[place] == band)) for (place, band), own in alike.items()]
+        return _RandomPins(circuit, graph, usual.called, usual.redrawn, usual.find_pools, pin_pools=pools)
 
-    def why_no_null(self, circuit: Circuit, graph: Graph) -> str | None:
-        if not (pins := self.pins(circuit)):
-            return super().why_no_null(circuit, graph)
-        if all(len(own) == len(candidates) for own, candidates in self._pin_pools(pins)):
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _RandomPins(RandomCircuits):
+    """Each pin moves to a feature that fires about as strongly at the same layer and token, and keeps its links."""
+
+    pin_pools: Sequence[tuple[Sequence[Pin], NDArray[np.integer]]]
+
+    def draw(self, rng: random.Random) -> Circuit:
+        numbers, pinned = dict[Pin, int](), _graph_of(self.circuit)
+        for own, candidates in self.pin_pools:
+            numbers |= zip(own, candidates[rng.sample(range(len(candidates)), len(own))].tolist(), strict=True)
+        moved = tuple(pin.model_copy(update={"number": numbers[pin]}) for pin in pinned.pins)
+        return self.circuit.pinning(pinned.model_copy(update={"pins": moved}))
+
+    def why_none(self) -> str | None:
+        if all(len(own) == len(candidates) for own, candidates in self.pin_pools):
             return "No other features fire at the pins' layers and tokens."
         return None
-
-    def _pin_pools(self, pins: Sequence[Pin]) -> Iterator[tuple[list[Pin], NDArray[np.integer]]]:
-        assert self.firing
-        bands = {place: bands_of(self.firing(*place)) for place in {(pin.layer, pin.position) for pin in pins}}
-        pools = defaultdict(list)
-        for pin in sorted(pins, key=lambda pin: (pin.layer, pin.position, pin.number)):
-            pools[(pin.layer, pin.position), bands[pin.layer, pin.position][pin.number]].append(pin)
-        return ((own, np.flatnonzero(bands[place] == band)) for (place, band), own in pools.items())
 
 
 def _graph_of(circuit: Circuit) -> PinnedGraph:

@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, islice, pairwise
 from math import comb, prod
 from typing import Generic, TypeVar
 
@@ -18,6 +18,9 @@ from ..prompts.pairs import WIDE_PARTS, Example
 from ..prompts.positions import aligned_positions, reachable
 from ..units.graph import LOGITS, Edge, Graph, Kind, Node
 from ..units.sites import Member
+from .random_circuits import RandomCircuits
+
+_STAND_IN_TRIES = 64
 
 T = TypeVar("T")
 Spans = tuple[range | None, ...]  # the tokens of a label in each prompt
@@ -136,7 +139,41 @@ class Placements:
         return all(at and not self._positions.is_last(labels.get(at, at)) for _, at in sites)
 
 
-def relabelled(circuit: Circuit, labels: Mapping[str, str]) -> Circuit:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PlacedMlps(RandomCircuits):
+    """MLPs have few placements, so each comes once, and the claim's own does not."""
+
+    positions: Positions
+
+    def draw(self, rng: random.Random) -> Circuit:
+        return next(self._placed(rng))
+
+    def draws(self, rng: random.Random) -> Iterator[Circuit]:
+        return (other for other in self._placed(rng) if other is not self.circuit)
+
+    def _placed(self, rng: random.Random) -> Iterator[Circuit]:
+        for stand_ins, labels in Placements(self.circuit, self.redrawn, self.graph, self.positions).shuffled(rng):
+            yield _relabelled(self.with_stand_ins(stand_ins), labels) if stand_ins or labels else self.circuit
+
+    def count_if_few(self, most: int) -> int | None:
+        count = len(list(islice(self.draws(random.Random(0)), most + 1)))
+        return count if count <= most else None
+
+    def stand_ins(self, rng: random.Random, only: Collection[Member] | None = None) -> dict[Member, Member]:
+        """These keep the positions, and are the random placement that shares the fewest with the claim."""
+        moving = set(self.redrawn if only is None else only).intersection(self.redrawn)
+        placements = Placements(self.circuit, moving, self.graph, self.positions)
+        draws = (placements.draw_layers(rng) for _ in range(_STAND_IN_TRIES))
+        best = min(draws, key=lambda draw: len(moving.intersection(draw.values())))
+        return {} if moving == set(best.values()) else best
+
+    def why_none(self) -> str | None:
+        if self.count_if_few(0) is None:
+            return None
+        return "The claim's MLPs fit in no other layers or positions, so every random circuit is the claim."
+
+
+def _relabelled(circuit: Circuit, labels: Mapping[str, str]) -> Circuit:
     """Move the roles from these labels to others."""
     roles = (replace(role, positions=tuple(labels.get(at, at) for at in role.positions)) for role in circuit.roles)
     return replace(circuit, roles=tuple(roles))

@@ -55,7 +55,7 @@ class Attributions:
             means, self.unit = experiment.selection.read(node_attributions, source).mean(), "node"
             self.claims, self.kinds = _claimed_nodes(experiment), _node_kinds(experiment.graph)
         else:
-            found = level.among_peers(experiment.selection, experiment.circuit, source)
+            found = experiment.ranking.among_peers(source)
             self.unit, means, columns, self.kinds, self.weights = found
             self.claims = [ClaimedPart(str(unit), column, [Site(unit)]) for unit, column in columns.items()]
         # With no gap, every attribution is noise, however the claimed ones rank.

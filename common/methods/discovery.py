@@ -211,10 +211,8 @@ def _search(experiment: Experiment, search: Search) -> Discovery:
     draws = experiment.selection.weights[1 : 1 + _RESAMPLES].astype(per_prompt.dtype)  # or the table would be upcast
     resamples = [set(best(weights @ per_prompt)) for weights in draws]
     stability = {unit: sum(unit in drawn for drawn in resamples) / _RESAMPLES for unit in chosen}
-    circuit = replace(
-        level.circuit_of(chosen, "auto"), scores=level.scores_for_file(universe, scores, experiment.graph)
-    )
-    circuit, edge_scores = level.with_found_edges(experiment.selection, circuit) if refines else (circuit, None)
+    circuit = replace(level.circuit_of(chosen, "auto"), scores=experiment.ranking.scores_for_file(universe, scores))
+    circuit, edge_scores = experiment.with_circuit(circuit).ranking.with_found_edges() if refines else (circuit, None)
     return Discovery(circuit, float(_kept(experiment, chosen)), stability, edge_scores)
 
 

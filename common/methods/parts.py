@@ -32,7 +32,7 @@ def by_kind(units: Iterable[Unit]) -> dict[str, list[Unit]]:
 def strongest(experiment: Experiment) -> list[Unit]:
     """Return the claim's units with the largest attributions, at the levels that rank a claim."""
     try:
-        scores = experiment.level.claim_attributions(experiment.selection, experiment.circuit)
+        scores = experiment.ranking.claim_attributions()
     except NotApplicable:  # the score has no gradient
         return []
     sizes = np.empty(0) if scores is None else np.abs(scores)

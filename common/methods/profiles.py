@@ -8,7 +8,7 @@ import numpy as np
 
 from ..experiment.experiment import Experiment
 from ..levels.edge_scores import mean_scores
-from ..levels.level import IG_BLENDS
+from ..levels.ranking import IG_BLENDS
 from ..prompts.pairs import END
 from ..stats.arithmetic import Array
 from ..units.graph import LOGITS, Edge, Kind, Node

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError, NotApplicable
 from ..experiment.experiment import Experiment
-from ..levels.level import IG_BLENDS
+from ..levels.ranking import IG_BLENDS
 from ..stats.arithmetic import Array
 from ..stats.estimates import Sample, prepare
 from ..units.sites import Site, Unit
@@ -30,7 +30,7 @@ def unit_scores(
         return default_scores(experiment)[1:]
     if method != "exact":
         gradient = gradient_run(experiment, gradient_at) if method == "eap" else IG_BLENDS
-        return level.worth_ranking(*level.attributions(experiment.selection, experiment.circuit, gradient))
+        return experiment.ranking.worth_ranking(*experiment.ranking.attributions(gradient))
     if (size := level.size(experiment.graph)) > MOST_EXACT:
         raise InputError(
             f"--method exact makes a run for each of {size:,} {level.name}; the limit is {MOST_EXACT:,}. "
@@ -55,4 +55,4 @@ def _by_patching(experiment: Experiment) -> tuple[Sequence[Unit], Array]:
     clean, universe = experiment.clean, experiment.universe
     losses: list[Sample] = [(clean - clean.patch([Site(unit)], experiment.twin)).per_prompt for unit in universe]
     prepare(losses)
-    return experiment.level.worth_ranking(universe, np.stack([loss.values for loss in losses], axis=1))
+    return experiment.ranking.worth_ranking(universe, np.stack([loss.values for loss in losses], axis=1))

@@ -40,18 +40,16 @@ def against_random(experiment: Experiment, run_of: Callable[[Experiment], Run], 
 
     Where random circuits are so few that all are run, no quantile needs estimating, and p is the claim's rank.
     """
-    level, count = experiment.level, count_of(experiment)
-    if reason := level.why_no_null(experiment.circuit, experiment.graph):
+    null, count = experiment.random_circuits, count_of(experiment)
+    if reason := null.why_none():
         raise NotApplicable(reason)
-    every = level.count_if_few(experiment.circuit, experiment.graph, experiment.settings.n_null or sequential.MOST)
+    every = null.count_if_few(experiment.settings.n_null or sequential.MOST)
     if every and (least := 1 / (1 + every)) >= SIGNIFICANT:
         raise NotApplicable(f"The model has only {1 + every} circuits of this shape, so p cannot be under {least:.2g}.")
     count = every or count
     experiment.require_gap()
-    rng = experiment.rng(f"references/{level.seed_of(experiment.units)}")
-    rivals = map(
-        experiment.with_circuit, islice(level.random_circuits(experiment.circuit, experiment.graph, rng), count)
-    )
+    rng = experiment.rng(f"references/{null.seed_of(experiment.units)}")
+    rivals = map(experiment.with_circuit, islice(null.draws(rng), count))
     own, *others = (((run_of(one) - experiment.clean).per_prompt ** 2).mean() for one in (experiment, *rivals))
     prepare([own, *others])
     beaten = sum((other.point - own.point) * (1 if nearer else -1) > 1e-6 for other in others)

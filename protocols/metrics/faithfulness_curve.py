@@ -77,7 +77,7 @@ class Curve:
 def _scored_units(experiment: Experiment) -> dict[Unit, float]:
     """Return the scores that the circuit's file gives to the level's units, leaving out the free ones."""
     scores, free = experiment.circuit.scores, set(experiment.free)
-    every = ((unit, experiment.level.score_of(unit, scores)) for unit in experiment.universe if unit not in free)
+    every = ((unit, experiment.ranking.score_of(unit, scores)) for unit in experiment.universe if unit not in free)
     found = {unit: score for unit, score in every if score is not None}
     if len(set(found.values())) < 2:
         raise NotApplicable(

@@ -23,20 +23,23 @@ STAND_INS = 5
 @shown_as("share of pathways that count", rows="share of the gap lost")
 @metric("procedure_specification", "A05.4", passes=above(0.5), null=Null(prompts=16), also_tests=("mlps",), cost=2.8)
 def measure(experiment: Experiment) -> Measurement:
-    circuit, level, graph = experiment.circuit, experiment.level, experiment.graph
     effects = {link: experiment.pathway_effect([link]) for link in experiment.links}
     prepare(effects.values())
 
     def counts(link: Pathway) -> Estimate:
-        size, senders, rng = abs(effects[link]), circuit.role(link.sender).members, experiment.rng("stand-ins")
+        size, senders, rng = (
+            abs(effects[link]),
+            experiment.circuit.role(link.sender).members,
+            experiment.rng("stand-ins"),
+        )
         large = (size >= LEAST_EFFECT) * effects[link].differs_from_zero
         # Stand-ins cost most, and cannot matter for an effect that is far too small or may be 0.
         if size.point < LEAST_EFFECT / 2 or not effects[link].differs_from_zero:
             return large
-        draws = [draw for _ in range(STAND_INS) if (draw := level.stand_ins(circuit, graph, rng, only=senders))]
+        draws = [draw for _ in range(STAND_INS) if (draw := experiment.random_circuits.stand_ins(rng, only=senders))]
         if not draws:  # MLPs beside heads have none, nor have those for which no other layer would do
             return large
-        rivals = (experiment.with_circuit(circuit.with_stand_ins(draw)) for draw in draws)
+        rivals = (experiment.with_circuit(experiment.circuit.with_stand_ins(draw)) for draw in draws)
         return large * size.map(np.greater, across(np.max, (abs(rival.pathway_effect([link])) for rival in rivals)))
 
     counted = {link: counts(link) for link in effects}

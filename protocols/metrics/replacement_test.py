@@ -27,9 +27,8 @@ def _faithfulness(experiment: Experiment) -> Estimate:
 @shown_as("share of faithfulness lost by replacement")
 @metric("replacement_test", "A05.3", passes=above(0.7), null=Null(prompts=24), cost=4.1)
 def measure(experiment: Experiment) -> Measurement:
-    circuit, (choosing, scoring), rng = experiment.circuit, experiment.halves(), experiment.rng("stand-ins")
-    level, graph = experiment.level, experiment.graph
-    draws = [draw for _ in range(STAND_INS) if (draw := level.stand_ins(circuit, graph, rng))]
+    (choosing, scoring), rng = experiment.halves(), experiment.rng("stand-ins")
+    draws = [draw for _ in range(STAND_INS) if (draw := experiment.random_circuits.stand_ins(rng))]
     if not draws:
         raise NotApplicable("The claim has no head, MLP or single latent whose place another could take.")
     own = _faithfulness(experiment)
@@ -38,7 +37,7 @@ def measure(experiment: Experiment) -> Measurement:
         return Measurement(
             own.map(np.zeros_like), {"faithfulness": own}, lambda: f"The circuit alone keeps only {own:z.0%}."
         )
-    rivals = [level.with_stand_ins(circuit, draw, graph) for draw in draws]
+    rivals = [experiment.random_circuits.with_stand_ins(draw) for draw in draws]
     trials = {rival: _faithfulness(choosing.with_circuit(rival)) for rival in rivals}
     prepare(trials.values())
     best = max(rivals, key=lambda rival: trials[rival].point)
@@ -47,7 +46,11 @@ def measure(experiment: Experiment) -> Measurement:
         own.map(lambda ours, other: np.where(ours < SUFFICIENT, 0, np.clip(1 - other / ours, 0, 1)), theirs).within(
             0, 1
         ),
-        {"faithfulness": own, "stand_in_faithfulness": theirs, "stand_ins": list(map(str, level.redrawn(best)))},
+        {
+            "faithfulness": own,
+            "stand_in_faithfulness": theirs,
+            "stand_ins": list(map(str, scoring.with_circuit(best).random_circuits.redrawn)),
+        },
         lambda: f"The circuit alone keeps {own:z.0%} of the effect, and the best stand-ins {theirs:z.0%}.",
     )
 

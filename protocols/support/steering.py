@@ -4,13 +4,13 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from circuit_assay import Effect, Estimate, Experiment, NotApplicable, Site, Table
 from circuit_assay.common.evaluation.null import TIE, random_circuits
-from circuit_assay.common.levels.directions import DirectionLevel
+from circuit_assay.common.levels.random_directions import RandomDirections
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.methods.sides import Sides, sides_of, variable_of
 from circuit_assay.common.settings import Settings
@@ -26,20 +26,22 @@ _N_RANDOM = 9  # of the null's directions are in the figure
 _STEPS, _FIRST, _STRONGEST = 3, 1 / 4, 2  # The search for a strength begins and must end at these multiples of `scale`.
 
 
+def _null_of(experiment: Experiment) -> RandomDirections:
+    return cast(RandomDirections, experiment.random_circuits)
+
+
 class Steering:
     """One claim's vectors, each of which is added at its own sites."""
 
     def __init__(self, experiment: Experiment) -> None:
-        level = experiment.level
-        assert isinstance(level, DirectionLevel)
-        self._experiment, self._level = experiment, level
-        self._units = level.redrawn(experiment.circuit)
+        self._experiment, self._null = experiment, _null_of(experiment)
+        self._units = list(self._null.labels)
         experiment.clean.add(experiment.sites(), 0)  # which refuses a span at once
 
     @cached_property
     def scale(self) -> float:
         """The multiple of the vectors that is as long as the activations typically are from their mean."""
-        spreads = [self._level.spread(self._experiment.circuit, unit) for unit in self._units]
+        spreads = list(map(self._null.spread, self._units))
         if not (total := sum(np.square(own).sum() / max(len(own), 1) for own in spreads)):
             raise NotApplicable("The activations at the claim's sites do not vary, so they give no scale.")
         return float(np.sqrt(total / sum(np.square(unit.subspace.rows).sum() for unit in self._units)))
@@ -101,7 +103,7 @@ class Steering:
         experiment = self._experiment
         if not experiment.prompts.has_twins:
             return Sides(np.ones(len(experiment.prompts.rows)))
-        sites = tuple((unit.basis, self._level.labels(experiment.circuit, unit)) for unit in self._units)
+        sites = tuple((unit.basis, labels) for unit, labels in self._null.labels.items())
         return _sides(experiment.engine, variable_of(experiment), sites)
 
 
@@ -148,8 +150,7 @@ def best_random(rivals: Sequence[Experiment], damage: float) -> list[tuple[Steer
 
 
 def _drawn_evenly(experiment: Experiment) -> Experiment:
-    level, circuit = experiment.level, experiment.circuit
-    assert isinstance(level, DirectionLevel)
+    null = _null_of(experiment)
     # The order of the largest numbers gives the seed, since their last digits differ between processors.
-    largest = [np.argsort(-abs(unit.subspace.rows[0]))[:8].tolist() for unit in level.redrawn(circuit)]
-    return experiment.with_circuit(circuit.with_stand_ins(level.drawn_evenly(circuit, random.Random(str(largest)))))
+    largest = [np.argsort(-abs(unit.subspace.rows[0]))[:8].tolist() for unit in null.labels]
+    return experiment.with_circuit(null.with_stand_ins(null.drawn_evenly(random.Random(str(largest)))))

@@ -55,9 +55,7 @@ def test_the_command_audits_each_circuit_and_keeps_its_result(cli, on_chain, tmp
 @pytest.mark.parametrize("name", ["gender_bias", "months"])
 def test_gpt2_needs_the_published_heads_and_not_their_neighbours(gpt2, name):
     right = experiment(gpt2, name, n_prompts=24 if name == "gender_bias" else 8)
-    wrong = right.with_circuit(
-        right.circuit.with_stand_ins(right.level.stand_ins(right.circuit, right.graph, right.rng("test")))
-    )
+    wrong = right.with_circuit(right.circuit.with_stand_ins(right.random_circuits.stand_ins(right.rng("test"))))
     kept, kept_by_others = (value_of("faithfulness", subject) for subject in (right, wrong))
     assert kept > 0.25 > 2 * kept_by_others
 

@@ -138,7 +138,7 @@ def test_the_absolute_total_of_a_neuron_is_that_of_its_mlp_if_it_is_the_only_one
     plain.save_pretrained(tmp_path)
     pair = replace(MIXED[0], answers=("John Smith",), wrong_answers=("Mary Doe",))
     subject = experiment(load_model(str(tmp_path), dtype="float64"), [pair], {"neurons": "L2N0"})
-    latents, scores = subject.level.scores(subject.selection, subject.circuit, (0.0,), absolute=True)
+    latents, scores = subject.ranking.scores((0.0,), absolute=True)
     edge = subject.graph.edge_index(*parse_edges("MLP2->logits"))
     expected = edge_attributions(subject.engine, (0,), subject.engine.twin)[0, :, edge]
     assert scores.values[0, :, latents.index(subject.units[0])] == pytest.approx(expected)

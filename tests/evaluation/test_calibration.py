@@ -38,11 +38,7 @@ def test_a_trial_has_the_products_null(subject, name):
 
 def test_the_null_stops_random_circuits_that_meet_the_thresholds(subject):
     a06, rng, trial = find_script("a06"), random.Random(1), Trial(subject)
-    meeting = [
-        c
-        for c in (subject.level.random_like(subject.circuit, subject.graph, rng) for _ in range(30))
-        if trial.meets(a06, c)
-    ]
+    meeting = [c for c in (subject.random_circuits.draw(rng) for _ in range(30)) if trial.meets(a06, c)]
     passing = [circuit for circuit in meeting if trial.beats_null(a06, circuit)]
     assert len(passing) <= 2 < len(meeting)
     assert trial.beats_null(a06, subject.circuit)

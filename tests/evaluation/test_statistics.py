@@ -157,7 +157,7 @@ def test_a_comparison_does_not_hide_a_non_finite_score(bad):
 @given(st.integers(0, 10**6))
 def test_random_circuits_keep_the_shape(seed):
     circuit = published("ioi")
-    other = HEADS.random_like(circuit, Graph.uniform(12, 12), random.Random(seed))
+    other = HEADS.null(circuit, Graph.uniform(12, 12)).draw(random.Random(seed))
     assert Counter(head.layer for head in other.heads) == Counter(head.layer for head in circuit.heads)
     for role, stand_in in zip(circuit.roles, other.roles, strict=True):
         assert [node.layer for node in role.nodes] == [node.layer for node in stand_in.nodes]
@@ -167,7 +167,7 @@ def test_random_circuits_keep_the_shape(seed):
 def test_random_heads_are_uniform_over_the_whole_layer():
     rng, circuit = random.Random(0), published("ioi")
     drawn = Counter(
-        HEADS.random_like(circuit, Graph.uniform(12, 12), rng).role("name_mover").heads[0].head for _ in range(1200)
+        HEADS.null(circuit, Graph.uniform(12, 12)).draw(rng).role("name_mover").heads[0].head for _ in range(1200)
     )
     assert stats.chisquare([drawn[index] for index in range(12)]).pvalue > 0.01
 

@@ -70,7 +70,7 @@ def test_the_verdicts_of_the_protocols_are_the_full_runs(plant, start, brief_tra
     model, true, rng = plant(relay.build), relay.true_circuit(), random.Random(seed)
     level, graph = start(relay.build, prompts=planted.rows()).level, model.graph
     wrong = without(true, "relay"), padded(true, graph, rng), swapped(true, *true.roles[:2])
-    claim = (true, level.random_like(true, graph, rng), *wrong)[seed % 5]
+    claim = (true, level.null(true, graph).draw(rng), *wrong)[seed % 5]
     # The costly protocols take turns, and all of them get the true claim once.
     protocols = [one for n, one in enumerate(PROTOCOLS) if one.name in ("a01", "a04", "a06") or seed in (0, n)]
 

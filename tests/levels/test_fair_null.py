@@ -131,7 +131,7 @@ def test_free_edges_move_with_their_heads_and_the_others_stay(plant):
 
 def test_a_stand_ins_own_free_edge_takes_nothing_from_its_claim(plant):
     subject = experiment(plant(planted.chain), planted.pairs(), {"edges": CHAIN_EDGES, "free": ["embed->L0H5.v"]})
-    rival = subject.level.with_stand_ins(subject.circuit, {head(0, 0): head(0, 5)}, subject.graph)
+    rival = subject.random_circuits.with_stand_ins({head(0, 0): head(0, 5)})
     assert Site("embed->L0H5.v") in subject.with_circuit(rival).sites()
 
 

@@ -161,7 +161,7 @@ def test_the_back_ends_agree_on_random_patches(tiny_model, stack):
         runs = [subject.clean, subject.twin, subject.noisy(1), subject.alone(subject.sites(), Fill.MEAN)]
         pool = [*subject.universe, *[*subject.level.bases, *(Feature(name, ERROR) for name in "abcd")] * 4]
         runs = with_random_patches(subject, runs, pool, 40, rng)
-        return scores(runs), subject.level.scores(subject.selection, subject.circuit, (0.0, 0.5), True)[1].values
+        return scores(runs), subject.ranking.scores((0.0, 0.5), True)[1].values
 
     for fast, hooks in zip(scored("fast", None), scored("hooks", 2), strict=True):
         assert fast == pytest.approx(hooks, rel=1e-6, abs=1e-4)
@@ -209,7 +209,7 @@ def test_attributions_add_up_to_the_gap(tiny_model, tmp_path):
     """With a dictionary at the embeddings, this is plain integrated gradients."""
     saelens(tmp_path, "blocks.0.hook_resid_pre", "topk")
     subject = on(tiny_model("neox", "float64"), tmp_path, errors="ablate")
-    _, found = subject.level.scores(subject.selection, subject.circuit, tuple((np.arange(100) + 0.5) / 100))
+    _, found = subject.ranking.scores(tuple((np.arange(100) + 0.5) / 100))
     assert found.values[:, 0].sum(1) == pytest.approx((subject.clean - subject.twin).per_prompt.values, abs=5e-3)
 
 

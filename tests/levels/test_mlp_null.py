@@ -159,7 +159,7 @@ def test_stand_ins_are_other_mlps_and_a_senders_still_feed_its_receiver(claiming
     assert found.value > 0.7
     assert {"MLP4", "MLP5"}.isdisjoint(found.quantities["stand_ins"])
     subject, rng = claiming(WIRED), random.Random(0)
-    draws = [subject.level.stand_ins(subject.circuit, subject.graph, rng, only=[mlp(2)]) for _ in range(40)]
+    draws = [subject.random_circuits.stand_ins(rng, only=[mlp(2)]) for _ in range(40)]
     assert {draw[mlp(2)].layer for draw in draws} == {0, 1, 3, 4}
 
 

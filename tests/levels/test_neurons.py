@@ -87,7 +87,7 @@ def test_all_of_an_mlps_neurons_are_that_mlp(tiny_model, backend, donor):
 @BACKENDS
 def test_attributions_match_finite_differences(tiny_model, backend):
     subject = experiment(tiny_model("gpt2", "float64"), MIXED[:3], "L0N0", backend=backend)
-    latents, found = subject.level.scores(subject.selection, subject.circuit, (1.0,))
+    latents, found = subject.ranking.scores((1.0,))
     engine, unit, step = subject.engine, Neuron(1, 9), 1e-6
     batch, basis = engine.batch(subject.rows), engine.bases(Neuron)[unit.basis]
     clean, twin = (engine.record(batch, source) for source in (engine.clean, engine.twin))

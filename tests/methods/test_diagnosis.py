@@ -34,9 +34,9 @@ def on_relay(plant):
 @BACKENDS
 def test_the_gradient_in_the_circuits_run_points_at_the_broken_link(plant, backend):
     subject = experiment(plant(planted.chain), planted.pairs(), "L0H0,L2H0,MLP1", backend=backend)
-    gains = {unit: both[0] for unit, both in subject.level.switches(alone(subject)).items()}
+    gains = {unit: both[0] for unit, both in subject.ranking.switches(alone(subject)).items()}
     assert gains == near(dict.fromkeys(subject.universe, 0) | {head(1, 0): 4})
-    losses = subject.level.switches(subject.clean)
+    losses = subject.ranking.switches(subject.clean)
     assert [losses[unit][1] for unit in (head(0, 0), head(2, 0), mlp(1))] == near([4, 4, 0])
 
 

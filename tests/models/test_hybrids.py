@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 import circuit_assay
 from circuit_assay import NotApplicable, Site
 from circuit_assay.common.engine.readings.nodes import whole_patterns
-from circuit_assay.common.levels.level import IG_BLENDS
+from circuit_assay.common.levels.ranking import IG_BLENDS
 from circuit_assay.common.units.directions import Direction
 from circuit_assay.common.units.graph import LOGITS, Edge, head, mlp
 from circuit_assay.common.units.hook_points import Signal
@@ -136,12 +136,12 @@ def test_a_direction_is_patched_as_by_plain_hooks(both, family):
 def test_attributions_need_no_edges(both, tiny_model, family):
     _, plain = both(family)
     subject = experiment(tiny_model(family), PROMPTS, "L0H0", level="nodes")
-    units, found = subject.level.attributions(subject.selection, subject.circuit, subject.engine.clean)
+    units, found = subject.ranking.attributions(subject.engine.clean)
     last = subject.graph.heads_in(0)[-1]
     np.testing.assert_allclose(found[:, units.index(last)], plain.attribution(plain.heads(0)[-1]), atol=1e-4)
     parts = [Vector(plain.layers[1].get_submodule(name), False) for name in MLPS[family][0]]
     np.testing.assert_allclose(found[:, units.index(mlp(1))], sum(map(plain.attribution, parts)), atol=1e-4)
-    assert subject.level.attributions(subject.selection, subject.circuit, IG_BLENDS)[1].shape == found.shape
+    assert subject.ranking.attributions(IG_BLENDS)[1].shape == found.shape
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "lfm2", "nemotron_h", "mamba2"])
@@ -186,7 +186,7 @@ def test_only_attention_has_patterns(both, tiny_model, family, layer):
 def test_a_random_circuit_takes_each_head_from_its_own_mixer(tiny_model):
     subject = experiment(tiny_model("falcon_h1"), PROMPTS, "L0H1,L1H6")
     rng = subject.rng("test")
-    drawn = {node for _ in range(60) for node in subject.level.random_like(subject.circuit, subject.graph, rng).heads}
+    drawn = {node for _ in range(60) for node in subject.random_circuits.draw(rng).heads}
     assert drawn == {*(head(0, n) for n in range(4)), *(head(1, n) for n in range(4, 8))}
 
 

@@ -187,7 +187,7 @@ def test_features_take_what_they_compute_in_a_patched_run(model, folder, hand, b
 @BACKENDS
 def test_attributions_are_the_slopes_of_small_patches(model, folder, hand, backend):
     subject = on(model, folder, prompts=MIXED[:1], backend=backend, errors="ablate")
-    latents, found = subject.level.scores(subject.selection, subject.circuit, subject.engine.clean)
+    latents, found = subject.ranking.scores(subject.engine.clean)
     (example,), step = subject.examples, 1e-4
     clean, twin = hand.values(example.clean), hand.values(example.twin)
 
@@ -251,7 +251,7 @@ def test_the_back_ends_agree_on_random_patches_beside_an_autoencoder_and_nodes(m
         runs, bases = [subject.clean, subject.twin, subject.alone(subject.sites(), Fill.MEAN)], subject.level.bases
         pool = [*subject.universe, *[*bases, *(basis.error for basis in bases), mlp(1), head(1, 2)] * 3]
         runs = with_random_patches(subject, runs, pool, 16, rng)
-        return scores(runs), subject.level.scores(subject.selection, subject.circuit, (0.0, 0.5), True)[1].values
+        return scores(runs), subject.ranking.scores((0.0, 0.5), True)[1].values
 
     for fast, hooks in zip(scored("fast", None), scored("hooks", 2), strict=True):
         assert fast == pytest.approx(hooks, rel=1e-6, abs=1e-4)

@@ -68,7 +68,7 @@ def test_atp_star_passes_the_ioi_circuit_and_hardly_a_random_one(gpt2):
 def test_heads_that_do_nothing_fail_a_metric_of_each_causal_protocol(gpt2):
     circuit = published("ioi")
     idle = experiment(
-        gpt2, "ioi", circuit.with_stand_ins(HEADS.stand_ins(circuit, gpt2.graph, random.Random(0))), n_prompts=8
+        gpt2, "ioi", circuit.with_stand_ins(HEADS.null(circuit, gpt2.graph).stand_ins(random.Random(0))), n_prompts=8
     )
     for name in (
         "activation_patching",
