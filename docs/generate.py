@@ -2,11 +2,14 @@
 
 import inspect
 import re
+import runpy
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -17,6 +20,9 @@ import circuit_assay
 from circuit_assay.common.cli.app import app
 from circuit_assay.common.evaluation.scripts import all_scripts
 from circuit_assay.common.levels import LEVELS
+from circuit_assay.common.models.loading import load_model
+from circuit_assay.common.models.quiet import quiet
+from testbed import tiny
 
 NOTICE = "<!-- docs/generate.py writes this page from the code. Change the code, and run that script again. -->"
 
@@ -253,6 +259,12 @@ def levels_page() -> Iterator[str]:
     )
 
 
+def families_page(load: Callable[[str], Any]) -> str:
+    """It takes a model of every family, so it is not among the quick `pages`."""
+    families = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("families.py"))))
+    return "\n\n".join([NOTICE, families.INTRODUCTION, table(families.HEADER, families.rows(load))]) + "\n"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
@@ -303,5 +315,7 @@ def signature(value: Any) -> str:
 
 
 if __name__ == "__main__":
-    for path, text in pages().items():
+    with TemporaryDirectory() as folder, quiet():
+        of_families = families_page(lambda family: load_model(tiny.save(family, Path(folder, family)), device="cpu"))
+    for path, text in (pages() | {"reference/families.md": of_families}).items():
         (Path(__file__).parent / path).write_text(text, encoding="utf-8")

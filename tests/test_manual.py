@@ -185,6 +185,8 @@ def test_the_python_runs(page, loaded_gpt2, tmp_path, monkeypatch):
 
     def cheap_experiment(model="gpt2", **flags):
         assert model == "gpt2"
+        if page.name == "function-vector.md":  # each of its many reads would check the weights of a model in memory
+            return start(model=model, **flags)
         return start(**loaded_gpt2, **flags | {"n_prompts": 6, "n_null": 0})
 
     monkeypatch.setattr(circuit_assay, "experiment", cheap_experiment)
@@ -194,3 +196,8 @@ def test_the_python_runs(page, loaded_gpt2, tmp_path, monkeypatch):
         exec(compile(block, f"{page.name}, block {number}", "exec"), names)
     results = {name: value for name, value in names.items() if isinstance(value, circuit_assay.Result)}
     assert {name: result.reason for name, result in results.items() if result.outcome == "not_applicable"} == {}
+    if page.name == "function-vector.md":
+        assert (set(names["bare"].generate(1)), names["steered"].generate(1)) == (
+            {" The"},
+            [f" {capital}" for capital in names["unseen"].values()],
+        )

@@ -23,7 +23,7 @@ def test_a_claim_is_found_mapped_and_reviewed(tmp_path, monkeypatch, family, lev
     monkeypatch.chdir(tmp_path)
     flags = record_inputs.set_up(family)
     monkeypatch.setattr("circuit_assay.common.stats.estimates.Estimate.differs_from_zero", True)  # a random model
-    search = {"site": "blocks.2.hook_resid_pre", "at": "end", "method": "das"} if level == "directions" else {"size": 3}
+    search = {"site": "blocks.2.hook_resid_pre", "at": "end", "method": "das"} if level == "directions" else {"size": 4}
     monkeypatch.setattr("circuit_assay.common.engine.gradients.subspaces._DIRECTION_STEPS", 4)
     found = ca.discover(**flags, level=level, **search)
     experiment = ca.experiment(**flags, circuit=found | {"found_on": []}, n_null=3)

@@ -1,5 +1,6 @@
 """Models whose layers differ, or whose mixers do not attend, against plain hooks on Hugging Face's own modules."""
 
+import runpy
 from contextlib import ExitStack
 from functools import cache
 
@@ -16,7 +17,7 @@ from circuit_assay.common.units.directions import Direction
 from circuit_assay.common.units.graph import LOGITS, Edge, head, mlp
 from circuit_assay.common.units.hook_points import Signal
 from circuit_assay.common.units.latents import Neuron
-from testbed import tiny
+from testbed import ROOT, tiny
 from tests.helpers import MIXED, experiment, result_of, scores
 from tests.plain_hooks import PlainHooks, Vector
 
@@ -222,3 +223,8 @@ def test_responses_are_those_of_generate_with_plain_hooks(both, family):
         for example, response in zip(subject.examples, found, strict=True):
             own = plain.model.generate(torch.tensor([example.clean.tokens]), max_new_tokens=4, do_sample=False)
             assert response.tokens == tuple(own[0, len(example.clean.tokens) :].tolist())
+
+
+def test_the_manuals_table_of_families_is_current(tiny_model):
+    written = runpy.run_path(ROOT / "docs" / "generate.py")["families_page"](tiny_model)
+    assert (ROOT / "docs/reference/families.md").read_text("utf-8") == written, "Run: uv run python docs/generate.py"
