@@ -26,12 +26,20 @@ def place_of(tensor):
     return tensor.__dict__.get("place", HOST)
 
 
+def _tensors_in(values):
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors_in(value)
+
+
 class Devices(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
         if name == "__get__" and function.__self__.__name__ == "device":
             return place_of(args[0])
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        tensors = list(_tensors_in((*args, *kwargs.values())))
         places = [place_of(tensor) for tensor in tensors if tensor.ndim or place_of(tensor) != HOST]
         asked = [
             torch.device(x)
@@ -65,7 +73,7 @@ class Devices(TorchFunctionMode):
                 leaf = leaf.clone() if leaf.is_sparse else leaf.view_as(leaf)
             return _told(leaf, place)
 
-        return tree_map(told, result)
+        return told(result) if isinstance(result, torch.Tensor | int) else tree_map(told, result)
 
 
 class Metal(Devices):

@@ -16,6 +16,7 @@ from ..units.hook_points import HookPoint, Signal
 from .compute.attention import unrounded_attention
 from .taps import Function, bridge_logits, tapped
 
+_OF_STREAM = (Signal.STREAM, Signal.HEAD_INPUTS, Signal.MIDSTREAM)
 _ADDED = (Signal.ATTENTION_ADDED, Signal.MIDSTREAM, Signal.MLP_ADDED)
 
 
@@ -87,7 +88,7 @@ class HookedPass:
         graph, points = self._graph, set(self._hooks.points)
         points |= {Signal.HEADS.at(layer) for layer, signal in points if signal == Signal.HEAD_INPUTS}
         yield "ln_final.hook_in", partial(self._flat, self._final)
-        for layer in range(graph.n_layers):
+        for layer in {layer for layer, signal in points if signal in _OF_STREAM and layer < graph.n_layers}:
             yield f"blocks.{layer}.hook_in", partial(self._flat, partial(self._at, Signal.STREAM.at(layer)))
         for point in sorted(points):
             owners = [one for one in graph.components if one.layer == point.layer and point.signal in one.hooked_at]

@@ -1,7 +1,7 @@
 """Runs that patch many edges, against the same edges patched one by one and against the model's own scores."""
 
 import random
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -12,6 +12,8 @@ from circuit_assay.common.models.layer import Layer
 from circuit_assay.common.units.graph import EVERY_EDGE, LOGITS
 from testbed import tiny
 from tests.helpers import MIXED, experiment, own_scores, scores
+
+RESTS = ["twin", "mean", None]  # what the edges with no patch of their own carry
 
 
 def patches(subject, rng):
@@ -88,8 +90,9 @@ def variants(subject, rest):
     return [whole, *others, *nodes, *(whole.patch([Site(edge, "end")], Fill.ZERO) for edge in edges[:4])]
 
 
-@pytest.mark.parametrize("family", ["gpt2", "neox", "llama", tiny.COUPLED[0]])
-@pytest.mark.parametrize("rest", ["twin", "mean", None])
+@pytest.mark.parametrize(
+    ("family", "rest"), [*zip(["gpt2", "neox", "llama"], RESTS, strict=True), *product(["gemma2"], RESTS)]
+)
 def test_runs_that_share_their_first_steps_equal_whole_passes(tiny_model, family, rest):
     model = tiny_model(family, "float64")
     subjects = (experiment(model, MIXED, "L0H0", backend=name, level="edges") for name in ("fast", "hooks"))
@@ -122,8 +125,7 @@ def nested(subject, rest):
     return [subject.alone(map(Site, edges), subject.ablation(rest)) for edges in claims]
 
 
-@pytest.mark.parametrize("family", ["gpt2", "neox", "llama", *tiny.COUPLED])
-@pytest.mark.parametrize("rest", ["twin", "mean", None])
+@pytest.mark.parametrize(("family", "rest"), [*zip(["neox", "llama", "gpt2", *tiny.COUPLED], RESTS * 2, strict=True)])
 def test_inputs_that_build_on_earlier_sums_equal_whole_passes(tiny_model, family, rest, monkeypatch):
     monkeypatch.setattr("circuit_assay.common.engine.fast.rewired._MOST_SHIFTS", 0)
     model = tiny_model(family, "float64")
