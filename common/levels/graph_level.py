@@ -16,7 +16,7 @@ from ..units.graph import LOGITS, Edge, Graph, Kind, Node
 from ..units.sites import Member
 from . import edge_scores
 from .level import Level, Part
-from .placements import PlacedMlps, Positions
+from .placements import Placed, Positions
 from .random_circuits import Pool, RandomCircuits
 from .ranking import Attributed, Ranking
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class GraphLevel(Level):
-    """Random circuits differ in their heads or, if a claim has none, in its MLPs' places. Pathways are edges."""
+    """Random circuits differ in their heads, or else in the places of mixers or MLPs. Pathways are edges."""
 
     is_of_graph = True
     _positions = Positions()
@@ -38,8 +38,6 @@ class GraphLevel(Level):
         # If the heads and the embedding add up to the final stream, the model has no MLPs, so nothing is left out.
         if "mlps" in self.tests and not (engine.model.graph.mlps or engine.model.takes_edges(LOGITS)):
             raise InputError(f"The MLPs of {engine.model.name} cannot be patched. Use --level heads.")
-        if "mlps" not in self.tests:
-            return self, engine, []
         level = copy(self)
         level._positions = Positions(engine.examples, engine.model.first_felt)
         return level, engine, []
@@ -73,11 +71,11 @@ class GraphLevel(Level):
         return graph.feeds(as_node(sender), as_node(receiver))
 
     def null(self, circuit: Circuit, graph: Graph) -> RandomCircuits:
-        """Heads alone give enough random circuits, so MLPs move only in a claim that has none."""
+        """Heads that share a mixer give enough random circuits. Other nodes move only in a claim that has none."""
         heads, mlps = (_claimed(nodes, circuit) for nodes in (circuit.heads, circuit.mlps))
         called = "heads or MLPs" if "mlps" in self.tests else "heads"
-        if mlps and not heads and "mlps" in self.tests:
-            return PlacedMlps(circuit, graph, called, mlps, positions=self._positions)
+        if all(map(graph.is_whole_component, heads)) and (moving := heads or mlps * ("mlps" in self.tests)):
+            return Placed(circuit, graph, "mixers" if heads else "MLPs", moving, positions=self._positions)
 
         def pools() -> Iterator[Pool]:
             """A head is replaced from its mixer. A free head is no candidate, or a random circuit would claim fewer."""

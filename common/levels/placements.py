@@ -2,7 +2,8 @@
 
 A placement keeps the order of the claim's MLPs, so its wiring still points forwards. It also keeps which of them are
 neighbours, since neighbouring layers often stand in for each other. Positions move by the same rule. Every placement
-thus has the same placements as the claim, which makes the test exact.
+thus has the same placements as the claim, which makes the test exact. Mixers that are one head, as in Mamba, move as
+MLPs do.
 """
 
 import random
@@ -11,12 +12,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise
 from math import comb, prod
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from ..circuits.circuit import Circuit, nodes_of
 from ..prompts.pairs import WIDE_PARTS, Example
 from ..prompts.positions import aligned_positions, reachable
-from ..units.graph import LOGITS, Edge, Graph, Kind, Node
+from ..units.graph import LOGITS, Edge, Graph, Node
 from ..units.sites import Member
 from .random_circuits import RandomCircuits
 
@@ -112,8 +113,9 @@ class Placements:
         def sides(node: Node) -> list[tuple[bool, bool]]:
             return [(graph.feeds(node, anchor), graph.feeds(anchor, node)) for anchor in anchors]
 
-        mlps = (node for node in graph.senders if node.kind == Kind.MLP and node not in taken)
-        for candidates in (list(stretch) for _, stretch in groupby(mlps, sides)):
+        kinds = {cast(Node, node).kind for node in self._moving}
+        alike = (n for n in graph.component_of if n.kind in kinds and graph.is_whole_component(n) and n not in taken)
+        for candidates in (list(stretch) for _, stretch in groupby(alike, sides)):
             if claimed := [node for node in candidates if node in self._moving]:
                 yield _Row(claimed, candidates)
 
@@ -132,16 +134,16 @@ class Placements:
         return moving, _Row([one for one in others if one in moving.values()], others)
 
     def _is_dead(self, stand_ins: Mapping[Member, Member], labels: Mapping[str, str]) -> bool:
-        """MLPs after the last heads act only at the last token. Elsewhere they would flatter any claim."""
-        if not all(node > self._graph.heads[-1] for node in stand_ins.values()):
+        """The last mixer and later MLPs act only at the last token. Elsewhere they would flatter any claim."""
+        if not all(node >= self._graph.heads[-1] for node in stand_ins.values()):
             return False
         sites = self._circuit.sites(self._moving)
         return all(at and not self._positions.is_last(labels.get(at, at)) for _, at in sites)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PlacedMlps(RandomCircuits):
-    """MLPs have few placements, so each comes once, and the claim's own does not."""
+class Placed(RandomCircuits):
+    """There are few placements, so each comes once, and the claim's own does not."""
 
     positions: Positions
 
@@ -170,7 +172,7 @@ class PlacedMlps(RandomCircuits):
     def why_none(self) -> str | None:
         if self.count_if_few(0) is None:
             return None
-        return "The claim's MLPs fit in no other layers or positions, so every random circuit is the claim."
+        return f"The claim's {self.called} fit in no other layers or positions, so every random circuit is the claim."
 
 
 def _relabelled(circuit: Circuit, labels: Mapping[str, str]) -> Circuit:

@@ -178,6 +178,10 @@ class Graph:
     def attends(self, node: Node) -> bool:
         return self.component_of[node].computes is Computes.ATTENTION
 
+    def is_whole_component(self, node: Node) -> bool:
+        """Say whether the node is an MLP, or a mixer that is not divided into heads."""
+        return self.component_of[node].n_units == 1 and not self.attends(node)
+
     def require_attention(self, heads: Iterable[Node]) -> None:
         for node in (node for node in heads if not self.attends(node)):
             raise NotApplicable(f"{node} is a head of a {self.component_of[node].computes}, so it does not attend.")

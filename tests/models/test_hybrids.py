@@ -191,6 +191,14 @@ def test_a_random_circuit_takes_each_head_from_its_own_mixer(tiny_model):
     assert drawn == {*(head(0, n) for n in range(4)), *(head(1, n) for n in range(4, 8))}
 
 
+def test_a_mixer_that_is_one_head_is_set_against_those_of_other_layers(tiny_model):
+    subject = experiment(tiny_model("lfm2"), PROMPTS, "L0H0")
+    assert [one.heads for one in subject.random_circuits.draws(subject.rng("test"))] == [(head(2, 0),)]
+    beside = experiment(tiny_model("lfm2"), PROMPTS, "L0H0,L1H1")
+    drawn = {beside.random_circuits.draw(beside.rng(str(seed))).heads for seed in range(30)}
+    assert drawn == {(head(0, 0), head(1, n)) for n in range(4)}
+
+
 @pytest.mark.parametrize(
     ("family", "claim", "cause"),
     [
