@@ -9,7 +9,7 @@ from ..errors import NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.setup import at_level
 from ..files.text import printable
-from ..levels import HEADS, level_for
+from ..levels import level_for
 from ..methods.discovery import Discovery
 from ..methods.operations import following_rules
 from ..report.numbers import interval, number
@@ -56,6 +56,6 @@ def show_layers(experiment: Experiment, found: Discovery, console: Console) -> N
 
 def _follows(experiment: Experiment) -> dict[Node, bool]:
     with suppress(NotApplicable):
-        if experiment.level is HEADS:
+        if experiment.level.proposes_roles:
             return {head: bool(flag.point) for head, flag in following_rules(experiment)[1].items()}
     return {}
