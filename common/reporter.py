@@ -39,6 +39,12 @@ class Reporter:
         return lambda share: None
 
 
-def scaled(done: Done, weight: float) -> Done:
-    """Reports the progress of a part of the work."""
-    return lambda share: done(weight * share)
+class Progress:
+    """Reports the progress of a part of the work, which has this weight in the whole."""
+
+    def __init__(self, done: Done, weight: float) -> None:
+        self._done, self._weight, self.left = done, weight, 1.0
+
+    def __call__(self, share: float) -> None:
+        self.left -= share
+        self._done(self._weight * share)

@@ -11,19 +11,12 @@ from ..interventions import Intervention
 from ..models.hooked import Hook
 from ..models.model import Model
 from ..reporter import Done
-from ..units.hook_points import HookPoint, Signal
+from ..units.hook_points import Signal
 from .batch import Batch, Positions
 from .editor import Editor
 from .records import Record, RecordCache
 
 Outputs = Iterator[tuple[Sequence[Intervention], Float[Tensor, "runs tokens *features"]]]  # a few runs at a time
-
-
-class Watch(NamedTuple):
-    """Asks for a node's output at a labelled position, in place of the model's."""
-
-    point: HookPoint
-    at: str
 
 
 class Pass(NamedTuple):
@@ -63,9 +56,7 @@ class Backend(ABC):
         """Record an unpatched run. `like` is another of the same prompts, whose opening tokens may be reused."""
 
     @abstractmethod
-    def run(
-        self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done, watch: Watch | None
-    ) -> Outputs:
+    def run(self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done) -> Outputs:
         """Compute patched runs of the editor's base, in any order. `done` is told of each finished run."""
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from ..models.compute.products import upcast
 from ..models.model import Model
 from ..prompts.pairs import END, Score
 from ..prompts.prompts import NO_TWINS, Prompts, Rows
-from ..reporter import Done, Reporter, scaled
+from ..reporter import Done, Progress, Reporter
 from .batch import Batch
 from .records import RecordCache
 
@@ -31,7 +31,7 @@ class Chunker(Remembering):
     def __init__(self, model: Model, prompts: Prompts, records: RecordCache, reporter: Reporter) -> None:
         super().__init__()
         self.model, self.prompts, self.records, self.reporter = model, prompts, records, reporter
-        self.examples = prompts.examples
+        self.examples, self.done = prompts.examples, cast(Done, lambda share: None)
         self.clean = Source(tuple(example.clean for example in self.examples))
         twins = tuple(example.twin for example in self.examples)
         self.twin = self.clean if twins == self.clean.texts else Source(twins)  # a probe's stimuli have none
@@ -84,9 +84,7 @@ class Chunker(Remembering):
             chunks[-1].append(index)
         return list(map(tuple, chunks))
 
-    def per_prompt(
-        self, rows: Rows, work: Callable[[Batch, Done], torch.Tensor], cost: int = 1
-    ) -> NDArray[np.floating]:
+    def per_prompt(self, rows: Rows, work: Callable[[Batch], torch.Tensor], cost: int = 1) -> NDArray[np.floating]:
         """`work` gives one row for each prompt of a chunk, and needs the memory of `cost` records."""
         places = defaultdict(list)  # a prompt may be asked for twice
         for number, index in enumerate(rows):
@@ -100,14 +98,21 @@ class Chunker(Remembering):
         assert results is not None
         return results
 
-    def by_chunk(self, rows: Rows, work: Callable[[Batch, Done], T], cost: int = 1) -> Iterator[tuple[Rows, T]]:
-        done, chunks = self.reporter.progress(), self.chunks(rows, cost)
+    def by_chunk(self, rows: Rows, work: Callable[[Batch], T], cost: int = 1) -> Iterator[tuple[Rows, T]]:
+        """`work` runs without gradients unless it asks for them. If it takes long, it may report to `done`."""
+        progress, outer = self.reporter.progress(), self.done
         # Records of so many prompts would be pushed out before they are needed again, and only hold memory till then.
         tokens = sum(self._row_counts[index] * self._lengths[index] for index in rows)
         too_many = tokens * self.model.bytes_per_token > self.records.capacity
-        for chunk, output in self.retrying(
-            chunks, lambda batch: work(batch, scaled(done, len(batch.indices) / len(rows))), cost
-        ):
+
+        @torch.no_grad()
+        def counted(batch: Batch) -> T:
+            self.done = own = Progress(progress, len(batch.indices) / len(rows))
+            output, self.done = work(batch), outer
+            own(own.left)
+            return output
+
+        for chunk, output in self.retrying(self.chunks(rows, cost), counted, cost):
             if too_many:
                 self.records.forget(chunk)
             yield chunk, output

@@ -15,7 +15,8 @@ from torch import Tensor
 from ..errors import NotApplicable
 from ..interventions import Computed, Donor, Fill, Intervention, PooledAt, Source
 from ..memo import remembered
-from ..models.hooked import keeping
+from ..models.compute.products import upcast
+from ..models.hooked import keeping, reached
 from ..models.latents.bases import Basis, HeadScores, Neurons
 from ..models.latents.dictionaries import neurons_of
 from ..models.latents.transcoders import Transcoder
@@ -23,13 +24,13 @@ from ..models.model import Model
 from ..prompts.pairs import Score
 from ..prompts.prompts import Prompts, Rows
 from ..prompts.scores import Scoring
-from ..reporter import Done, Reporter, scaled
+from ..reporter import Progress, Reporter
 from ..units.components import Computes
 from ..units.directions import Direction
 from ..units.hook_points import EVERY, HookPoint, Signal
 from ..units.latents import Attention, Latent, Neuron
 from ..units.sites import Vector
-from .backend import Backend, Watch
+from .backend import Backend
 from .batch import Batch
 from .choice import BackendChoice
 from .chunks import Chunker
@@ -94,8 +95,7 @@ class Engine(Chunker):
         """Return each run's score on each of these prompts. The runs that are new are computed together."""
         known, new = self._recall(runs, rows)
         if new:
-            with torch.no_grad():
-                table = self.per_prompt(rows, lambda batch, done: self.run(batch, new, done).T)
+            table = self.per_prompt(rows, lambda batch: self.run(batch, new).T)
             known.update(zip(new, table.T.astype(np.float64), strict=True))
         return [known[run] for run in runs]
 
@@ -124,22 +124,29 @@ class Engine(Chunker):
 
     # Runs on one batch
 
-    def run(
-        self, batch: Batch, runs: Sequence[Intervention], done: Done = lambda share: None, watch: Watch | None = None
-    ) -> Tensor:
-        """Return the runs' scores, or what is watched. These are not remembered, and may carry gradients."""
-        found, done = {}, scaled(done, 1 / len(runs))
+    def run(self, batch: Batch, runs: Sequence[Intervention]) -> Tensor:
+        """Return the runs' scores. These are not remembered, and may carry gradients."""
+        found, done = {}, Progress(self.done, 1 / len(runs))
         for source in dict.fromkeys(run.base for run in runs):
             base = (editor := self.editor(batch, source)).base
-            read = (lambda outputs: outputs) if watch else self.readout(base.batch)
+            read = self.readout(base.batch)
             if (plain := Intervention(source)) in runs:
-                own = base.values[watch.point].to(batch.device)[base.batch.places(watch.at)] if watch else base.output
-                found[plain] = read(own[None])[0]
+                found[plain] = read(base.output[None])[0]
                 done(1)
             patched = [run for run in runs if run.patches and run.base is source]
-            for some, outputs in self.backend.run(patched, editor, self.records, done, watch) if patched else ():
+            for some, outputs in self.backend.run(patched, editor, self.records, done) if patched else ():
                 found.update(zip(some, read(outputs), strict=True))
         return torch.stack([found[run] if run.patches else found[Intervention(run.base)] for run in runs])
+
+    def vector(self, base: Record, run: Intervention, point: HookPoint, places: Tensor) -> Tensor:
+        """Return one of the model's vectors at some places of a run, after its edits. The pass ends there."""
+        if point in base.values and not run.patches:
+            return upcast(base.values[point].to(places.device)[places])
+        backend, start = self._choice.hooks if run.has_edges else self.backend, base.batch.first_change(run)
+        start = np.minimum(start, int((places % base.batch.width).min()))
+        hooks = backend.hooks(run, self.editor_of(base))
+        vector, own = reached(point, lambda stop: backend.forward(base.batch, [*hooks, stop], base, start))
+        return upcast(vector.to(places.device)[torch.searchsorted(own, places)])
 
     def readout(self, batch: Batch) -> Readout:
         """Return the readout for runs that are laid out as this batch is."""

@@ -26,7 +26,6 @@ from ..models.model import Model
 from ..prompts.order import digest_of
 from ..prompts.pairs import Example, Tokens
 from ..prompts.prompts import Rows
-from ..reporter import Done
 from ..units.hook_points import HookPoint
 from ..units.latents import Attention
 from ..units.sites import Vector
@@ -134,9 +133,8 @@ def _with_room(engine: Engine, source: Source, max_new_tokens: int) -> Sequence[
     return engine.on(replace(engine.prompts, examples=examples)).examples
 
 
-@torch.no_grad()
 def _of_batch(
-    engine: Engine, run: Intervention, examples: Sequence[Example], decoding: Decoding, prompts: Batch, done: Done
+    engine: Engine, run: Intervention, examples: Sequence[Example], decoding: Decoding, prompts: Batch
 ) -> list[Response]:
     model, batch = engine.model, Batch(examples, prompts.indices, run.base, prompts.device)
     if model.is_long(int(batch.ends.min()) + 1) != model.is_long(batch.width):
@@ -162,7 +160,7 @@ def _of_batch(
         goes_on &= [not _ends_turn(engine, written[row]) for row in rows]
         rows, positions = rows[goes_on], positions[goes_on] + 1
         ids[batch.tensor(rows), batch.tensor(positions)] = batch.tensor(chosen[goes_on])
-        done(1 / decoding.max_new_tokens)
+        engine.done(1 / decoding.max_new_tokens)
     texts = (run.base.texts[index].tokens for index in batch.indices)
     return [_response(engine, text, tuple(tokens)) for text, tokens in zip(texts, written, strict=True)]
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from ..interventions import Intervention
-from ..models.hooked import Hook, HookedPass, keeping
+from ..models.hooked import Hook, HookedPass, keeping, reached
 from ..reporter import Done
 from ..units.graph import EMBED, LOGITS, QKV
 from ..units.hook_points import HookPoint, Signal, outputs_and_streams
-from .backend import Backend, Outputs, Pass, Watch
+from .backend import Backend, Outputs, Pass
 from .batch import Batch, Positions
 from .editor import Editor
 from .embeddings import model_input
@@ -33,7 +33,7 @@ class HooksBackend(Backend):
         shifting = [] if shift is None else [Hook(EMBED.vector, lambda stream, _: stream + shift)]
         run = HookedPass(model.wrapped, tokens, [*shifting, *hooks], **batch.further_inputs())
         if model.has_plain_logits:
-            output = model.final_norm(run.final_stream().to(batch.device)[scored])
+            output = model.final_norm(reached(LOGITS.reads, run.logits)[0].to(batch.device)[scored])
         else:
             output = run.logits_at(scored, model.unembed).to(batch.device)
 
@@ -51,15 +51,9 @@ class HooksBackend(Backend):
         hooks = keeping(outputs_and_streams(self._model.graph.n_layers), values)
         return Record(batch, values, self.forward(batch, hooks).output)
 
-    def run(
-        self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done, watch: Watch | None
-    ) -> Outputs:
+    def run(self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done) -> Outputs:
         for run in runs:
-            hooks, watched = self.hooks(run, editor), dict[HookPoint, Tensor]()
-            output = self.forward(editor.batch, hooks + keeping([watch.point] if watch else [], watched)).output
-            if watch:
-                output = watched[watch.point].to(output.device)[editor.batch.places(watch.at)]
-            yield [run], output[None]
+            yield [run], self.forward(editor.batch, self.hooks(run, editor)).output[None]
             done(1)
 
     def input_gradients(

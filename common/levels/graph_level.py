@@ -86,11 +86,10 @@ class GraphLevel(Level):
         return RandomCircuits(circuit, graph, called, heads, pools)
 
     def outputs(self, run: Run, members: Sequence[Member], at: str) -> Sample:
-        from ..engine.backend import Watch
         from ..engine.readings.nodes import outputs
 
         heads = [as_node(member).head for member in members]
-        of_layer = run.selection.read(outputs, run.intervention, Watch(as_node(members[0]).vector, at))
+        of_layer = run.selection.read(outputs, run.intervention, as_node(members[0]).vector, at)
         return of_layer.map(lambda values: values[:, heads].reshape(len(values), -1))
 
     def with_pathways_corrupted(self, clean: Run, twin: Run, circuit: Circuit, pathways: Sequence[Pathway]) -> Run:

@@ -73,10 +73,6 @@ class FamilyModel(Model):
     def couples_heads(self) -> bool:
         return self._layers[0].norm_after_attention is not None
 
-    @property
-    def centres(self) -> bool:
-        return isinstance(self.blocks.final_norm.module, torch.nn.LayerNorm)
-
     @cached_property
     def final_norm(self) -> Callable[[Tensor], Tensor]:
         return on_own_device(self.blocks.final_norm.module)
@@ -115,11 +111,3 @@ class FamilyModel(Model):
 
     def output_bias(self, layer: int) -> Tensor | None:
         return self._layers[layer].out.bias
-
-    def down_weight(self, layer: int) -> Tensor:
-        return self._layers[layer].down.weight.T
-
-    @torch.no_grad()
-    def value_bias(self, layer: int, with_norm: bool) -> Tensor:
-        own = self._layers[layer]
-        return own.project("v", own.attention_input(own.out.weight.new_zeros(1, self.width)) * with_norm).flatten()

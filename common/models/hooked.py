@@ -10,11 +10,12 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from ..errors import NotApplicable
 from ..units.components import Component
-from ..units.graph import LOGITS, QKV, Graph
+from ..units.graph import LOGITS, QKV, Graph, mlp
 from ..units.hook_points import HookPoint, Signal
 from .compute.attention import unrounded_attention
-from .taps import Function, bridge_logits, tapped
+from .taps import Function, bridge_logits, module_at, tapped
 
 _OF_STREAM = (Signal.STREAM, Signal.HEAD_INPUTS, Signal.MIDSTREAM)
 _ADDED = (Signal.ATTENTION_ADDED, Signal.MIDSTREAM, Signal.MLP_ADDED)
@@ -61,6 +62,21 @@ class Wrapped(NamedTuple):
     bridge: Any
     graph: Graph
 
+    def down_weight(self, layer: int) -> Tensor:
+        path = self.graph.component_of[mlp(layer)].hooked_at[Signal.NEURONS][0].removesuffix(".hook_in")
+        is_named = path.endswith(".out")
+        weight: Tensor = module_at(self.bridge, path[:-4]).W_out if is_named else module_at(self.bridge, path).weight.T
+        return weight
+
+    @torch.no_grad()
+    def value_bias(self, layer: int, with_norm: bool) -> Float[Tensor, " heads*d_head"]:
+        """Return what each head's output holds whatever it attends to. `with_norm` adds the norm's bias to that."""
+        block = self.bridge.blocks[layer]
+        weight, bias = block.attn.W_V, block.attn.b_V
+        read = block.ln1.original_component(torch.zeros_like(weight[:1, :, 0]))[0] * with_norm
+        total: Tensor = read @ weight + (0 if bias is None else bias)
+        return total.repeat_interleave(len(self.graph.heads_in(layer)) // len(total), dim=0).flatten()
+
 
 class HookedPass:
     """Runs the model on some tokens with hooks. A hook at a point that the model lacks is never called."""
@@ -73,9 +89,11 @@ class HookedPass:
         self._hooks = Hooks(hooks, self.places)
         self._calls: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
         self._rerouted: Tensor | None = None
-        self._repeating = self._ends_early = False
+        self._repeating = False
 
-    def logits(self) -> Float[Tensor, "rows width vocabulary"]:
+    def logits(self, *last: Hook) -> Float[Tensor, "rows width vocabulary"]:
+        for hook in last:
+            self._hooks.points[hook.point].append(hook)
         with ExitStack() as cleanup:
             for layer, block in enumerate(self._bridge.blocks):
                 if "attn" in block._modules:
@@ -101,15 +119,6 @@ class HookedPass:
                     function = _Sum(len(names), owners[0].scale, function)
                 is_by_key = point.signal in (Signal.SCORES, Signal.PATTERN)
                 yield from ((name, partial(_by_query if is_by_key else self._flat, function)) for name in names)
-
-    def final_stream(self) -> Float[Tensor, "tokens d"]:
-        """Return what the logits read. The pass ends there."""
-        self._ends_early = True
-        try:
-            self.logits()
-        except _Reached as reached:
-            stream: Tensor = reached.args[0]
-        return stream
 
     def logits_at(self, places: Tensor, unembed: Callable[[Tensor], Tensor]) -> Float[Tensor, "places vocabulary"]:
         """Serve a model that does more to its logits. Only the places are unembedded, and by this function."""
@@ -189,10 +198,7 @@ class HookedPass:
             self._rerouted = self.attend(layer, self._hooks(point, copies))
 
     def _final(self, stream: Tensor) -> Tensor:
-        stream = self._hooks(LOGITS.reads, self._hooks(Signal.STREAM.at(len(self._bridge.blocks)), stream))
-        if self._ends_early:
-            raise _Reached(stream)
-        return stream
+        return self._hooks(LOGITS.reads, self._hooks(Signal.STREAM.at(self._graph.n_layers), stream))
 
 
 def _by_query(function: Function, value: Float[Tensor, "rows heads queries keys"]) -> Tensor:
@@ -257,15 +263,14 @@ class _Reached(Exception):
     pass
 
 
-@torch.no_grad()
-def first_stream(bridge: Any, tokens: Int[Tensor, "rows width"]) -> Float[Tensor, "rows width d"]:
-    """Return what the first block reads: the embeddings after any scale, norm or projection. No block runs."""
-    streams: list[Tensor] = []
+def reached(point: HookPoint, run: Callable[[Hook], object]) -> tuple[Tensor, Tensor]:
+    """Make a pass with a last hook that ends it at this point. Return the vector there, and its places."""
 
-    def stop(stream: Tensor, hook: Any) -> None:
-        streams.append(stream)
-        raise _Reached
+    def stop(vector: Tensor, places: Tensor) -> Tensor:
+        raise _Reached(vector, places)
 
-    with suppress(_Reached), bridge.hooks(fwd_hooks=[("blocks.0.hook_in", stop)]):
-        bridge(tokens, use_cache=False)
-    return streams[0]
+    try:
+        run(Hook(point, stop))
+    except _Reached as found:
+        return found.args[0], found.args[1]
+    raise NotApplicable(f"The model has no such vector in layer {point.layer}.")

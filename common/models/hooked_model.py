@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from ..errors import InputError, NotApplicable
 from ..units.components import Component, Computes
-from ..units.graph import Graph, Kind, Node, mlp
+from ..units.graph import Graph, Kind, Node
 from ..units.hook_points import HookPoint, Signal, outputs_and_streams
 from .anatomy import components_of
 from .borrowed import Borrowed
 from .compute.attention import unrounded_attention
 from .compute.unembedding import Unembedding
-from .hooked import Hook, HookedPass, Wrapped, first_stream, keeping
+from .hooked import Hook, HookedPass, Wrapped, keeping, reached
 from .model import Model, on_own_device
 from .taps import bridge_logits, module_at
 
@@ -169,10 +169,6 @@ class HookedModel(Model):
             ours = self.unembed(self.final_norm(final))
         return torch.equal(logits, products[0].to(logits)) and self.predict_alike(logits.flatten(0, 1), ours)
 
-    @property
-    def centres(self) -> bool:
-        return not getattr(getattr(self.bridge, "ln_final", None), "uses_rms_norm", True)
-
     @cached_property
     def final_norm(self) -> Callable[[Tensor], Tensor]:
         return on_own_device(self.bridge.ln_final.original_component)
@@ -187,8 +183,9 @@ class HookedModel(Model):
             logits: Tensor = self._unwrapped(tokens, use_cache=False).logits if self._unwrapped else self.bridge(tokens)
         return logits[:, -1]
 
+    @torch.no_grad()
     def first_stream(self, tokens: Tensor) -> Tensor:
-        return first_stream(self.bridge, tokens)
+        return reached(Signal.STREAM.at(0), HookedPass(self.wrapped, tokens).logits)[0].view(*tokens.shape, -1)
 
     def output_weight(self, layer: int) -> Tensor:
         mixers, (_, widest) = self.graph.mixers_in(layer), self.graph.head_shape(layer)
@@ -215,20 +212,6 @@ class HookedModel(Model):
                 f"The heads' output weights of {self.name} cannot be read, as when they are quantized. Metrics that "
                 "only patch heads still apply."
             ) from error
-
-    def down_weight(self, layer: int) -> Tensor:
-        path = self.graph.component_of[mlp(layer)].hooked_at[Signal.NEURONS][0].removesuffix(".hook_in")
-        is_named = path.endswith(".out")
-        weight: Tensor = module_at(self.bridge, path[:-4]).W_out if is_named else module_at(self.bridge, path).weight.T
-        return weight
-
-    @torch.no_grad()
-    def value_bias(self, layer: int, with_norm: bool) -> Tensor:
-        block = self.bridge.blocks[layer]
-        weight, bias = block.attn.W_V, block.attn.b_V
-        read = block.ln1.original_component(torch.zeros_like(weight[:1, :, 0]))[0] * with_norm
-        total: Tensor = read @ weight + (0 if bias is None else bias)
-        return total.repeat_interleave(len(self.graph.heads_in(layer)) // len(total), dim=0).flatten()
 
     def takes_edges(self, receiver: Node) -> bool:
         return self._is_a_sum and (receiver.kind != Kind.HEAD or receiver.layer in self._layers_with_head_inputs)

@@ -95,11 +95,6 @@ class Model(Remembering, ABC):
 
     @property
     @abstractmethod
-    def centres(self) -> bool:
-        """Whether its norms take the mean out, so that a constant added to the whole stream changes nothing."""
-
-    @property
-    @abstractmethod
     def final_norm(self) -> Callable[[Tensor], Tensor]:
         """Its result is on the device of what it is given."""
 
@@ -135,12 +130,10 @@ class Model(Remembering, ABC):
     @abstractmethod
     def output_bias(self, layer: int) -> Float[Tensor, " d"] | None: ...
 
-    @abstractmethod
-    def down_weight(self, layer: int) -> Float[Tensor, "neurons d"]: ...
-
-    @abstractmethod
-    def value_bias(self, layer: int, with_norm: bool) -> Float[Tensor, " heads*d_head"]:
-        """Return what each head's output holds whatever it attends to. `with_norm` adds the norm's bias to that."""
+    @property
+    def centres(self) -> bool:
+        """Whether its norms take the mean out, so that a constant added to the whole stream changes nothing."""
+        return not getattr(getattr(self.wrapped.bridge, "ln_final", None), "uses_rms_norm", True)
 
     @property
     def has_edges(self) -> bool:

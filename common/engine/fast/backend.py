@@ -14,9 +14,9 @@ from ...models.compute.placement import HOST
 from ...models.compute.products import upcast
 from ...models.hooked import Hook
 from ...models.model import Model
-from ...reporter import Done, scaled
+from ...reporter import Done, Progress
 from ...units.hook_points import HookPoint, Signal, outputs_and_streams
-from ..backend import Backend, Outputs, Pass, Watch
+from ..backend import Backend, Outputs, Pass
 from ..batch import Batch, Positions
 from ..editor import Editor
 from ..records import Record, RecordCache
@@ -53,9 +53,7 @@ class FastBackend(Backend):
         self._model.blocks.layers[layer].project_back(stream, values, gradients, out=found)
         return found.flatten(0, 1).transpose(0, 1)
 
-    def run(
-        self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done, watch: Watch | None
-    ) -> Outputs:
+    def run(self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done) -> Outputs:
         by_root: dict[Intervention, list[Intervention]] = defaultdict(list)
         hooked, rewired, base, batch = list[Intervention](), list[Intervention](), editor.base, editor.batch
         for run in runs:
@@ -63,9 +61,8 @@ class FastBackend(Backend):
                 hooked.append(run)
             else:
                 editor.load(run)
-                rewires = run.rest is not None or (not watch and has_many_edges(run))
+                rewires = run.rest is not None or has_many_edges(run)
                 (rewired if rewires else by_root[root_of(run, self._model.graph)]).append(run)
-        assert not (watch and (hooked or rewired))
         yield from self._hooked(hooked, editor, records.budget, done)
         yield from rewired_outputs(rewired, editor, records.budget, done)
         for root, members in by_root.items():
@@ -75,12 +72,12 @@ class FastBackend(Backend):
                     records.held(Intervention(source), batch)
                 anew = partial(self._record, batch, base, editor.hooks(root), batch.first_change(root))
                 record = records.recall(root, batch, anew)
-            if root in members and not watch:
+            if root in members:
                 members.remove(root)
                 yield [root], record.output[None]
                 done(1)
             if members:
-                yield from self._replayed(root, record, members, editor, records.budget, done, watch)
+                yield from self._replayed(root, record, members, editor, records.budget, done)
 
     def _hooked(self, runs: Sequence[Intervention], editor: Editor, budget: int, done: Done) -> Outputs:
         """Runs of latents share a pass if they begin in the same layer and at the same tokens."""
@@ -101,14 +98,7 @@ class FastBackend(Backend):
                 done(len(some))
 
     def _replayed(
-        self,
-        root: Intervention,
-        record: Record,
-        runs: Sequence[Intervention],
-        editor: Editor,
-        budget: int,
-        done: Done,
-        watch: Watch | None,
+        self, root: Intervention, record: Record, runs: Sequence[Intervention], editor: Editor, budget: int, done: Done
     ) -> Outputs:
         n_layers = self._model.graph.n_layers
         branches = plan(root, runs, record.batch, n_layers)
@@ -116,7 +106,7 @@ class FastBackend(Backend):
         groups = passes(branches, int(budget * _SHARE_FOR_TABLES) // bytes_per_token)
         work = sum(len(branch.tokens) * (2 * n_layers + 1 - branch.step) for group in groups for branch in group)
         for group in groups:
-            yield from Replay(root, record, editor, group, watch).outputs(scaled(done, len(runs) / work))
+            yield from Replay(root, record, editor, group).outputs(Progress(done, len(runs) / work))
 
     def _record(
         self, batch: Batch, like: Record | None, edits: Sequence[Hook] = (), start: Positions | None = None

@@ -12,7 +12,7 @@ from ...interventions import Intervention, Senders
 from ...reporter import Done
 from ...units.graph import LOGITS, QKV
 from ...units.hook_points import HookPoint, Signal
-from ..backend import Outputs, Watch
+from ..backend import Outputs
 from ..editor import Editor
 from ..records import Record
 from .forward import attend
@@ -29,11 +29,9 @@ def sending_points(branches: Sequence[Branch]) -> set[HookPoint]:
 class Replay:
     """Computes the branches of a plan. Each table holds one layer, for the root and all branches."""
 
-    def __init__(
-        self, root: Intervention, record: Record, editor: Editor, branches: Sequence[Branch], watch: Watch | None
-    ) -> None:
+    def __init__(self, root: Intervention, record: Record, editor: Editor, branches: Sequence[Branch]) -> None:
         self._blocks, self._root, self._batch = editor.model.blocks, record.values, record.batch
-        self._editor, self._branches, self._watch = editor, branches, watch
+        self._editor, self._branches = editor, branches
         positions = torch.arange(self._batch.width, device=self._batch.device)
         self._slots = Slots(self._batch, branches, self._blocks.rotation(positions, self._batch.width))
         self._needed = needed_heads(branches, editor.model.graph)
@@ -42,26 +40,22 @@ class Replay:
         self._keys, self._values = torch.zeros_like(self._heads), torch.zeros_like(self._heads)
         everywhere = torch.arange(record.batch.size, device=record.batch.device)
         self._sent: dict[HookPoint, Tensor] = {}
-        for point in sending_points(branches) | ({watch.point} if watch else set()):
+        for point in sending_points(branches):
             sent = editor.edited(point, root.edits.get(point, ()), self._root[point], everywhere)
             self._sent[point] = self._table(sent)
             self._sent[point][: len(sent)] = sent
 
     def outputs(self, done: Done) -> Outputs:
         """`done` is told how many tokens each step has computed."""
-        n_layers, size, watch = len(self._blocks.layers), self._batch.size, self._watch
-        for index in range(self._branches[0].step // 2, watch.point.layer + 1 if watch else n_layers):
+        n_layers, size = len(self._blocks.layers), self._batch.size
+        for index in range(self._branches[0].step // 2, n_layers):
             self._keys[:size] = self._root[Signal.ROTATED_KEYS.at(index)]
             self._values[:size] = self._root[Signal.VALUES.at(index)]
             for step, compute in ((2 * index, self._attend), (2 * index + 1, self._write)):
                 self._fork(step)
-                for tile in self._slots.tiles(step, only_scored=step == 2 * n_layers - 1 and not watch):
+                for tile in self._slots.tiles(step, only_scored=step == 2 * n_layers - 1):
                     compute(index, tile)
                     done(sum(len(branch.tokens) for branch in tile.branches))
-        if watch:
-            for branch in self._branches:
-                yield [branch.run], self._sent_by(branch, watch.point, self._batch.places(watch.at))[None]
-            return
         self._fork(2 * n_layers)
         for tile in self._slots.tiles(2 * n_layers, only_scored=True):
             stream = self._output(Signal.STREAM.at(n_layers), tile.read(self._stream), tile)

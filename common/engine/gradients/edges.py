@@ -13,7 +13,7 @@ from torch import Tensor
 from ...interventions import Source
 from ...models.compute.products import upcast
 from ...prompts.prompts import Rows
-from ...reporter import Done, scaled
+from ...reporter import Done, Progress
 from ...units.graph import LOGITS, Kind
 from ...units.hook_points import HookPoint, Signal, outputs_and_streams
 from ..batch import Batch
@@ -43,10 +43,11 @@ def edge_summary(engine: Engine, rows: Rows, gradient: Gradient, columns: NDArra
     inputs = [[signal.at(layer) for signal in signals] for layer in range(model.graph.n_layers)] + [[LOGITS.reads]]
     points = [*outputs_and_streams(model.graph.n_layers), *(point for own in inputs for point in own)]
 
-    @torch.no_grad()
-    def work(batch: Batch, done: Done) -> list[PerPrompt]:
-        slope = Slope(engine, batch, gradient, points, partial(_input_gradients, engine, inputs), scaled(done, 0.6))
-        found = _summed(engine, slope, batch.tensor(columns), 1 + is_plain, scaled(done, 0.4))
+    def work(batch: Batch) -> list[PerPrompt]:
+        slope = Slope(
+            engine, batch, gradient, points, partial(_input_gradients, engine, inputs), Progress(engine.done, 0.6)
+        )
+        found = _summed(engine, slope, batch.tensor(columns), 1 + is_plain, Progress(engine.done, 0.4))
         return [part.cpu().numpy() for part in found]
 
     # Besides a trace, each token has every sender's change and, to be averaged, every input's gradient.

@@ -9,7 +9,6 @@ from torch import Tensor
 from ...interventions import Intervention
 from ...models.compute.products import upcast
 from ...prompts.prompts import Rows
-from ...reporter import Done
 from ...units.graph import Kind, Node
 from ...units.hook_points import HookPoint
 from ...units.latents import Latent
@@ -31,9 +30,8 @@ def cell_attributions(
     graph = engine.model.graph
     points = [node.vector for layer in range(graph.n_layers) if (node := Node(layer, kind)) in graph]
 
-    @torch.no_grad()
-    def read(batch: Batch, done: Done) -> Tensor:
-        slope, clean, twin = _slope(engine, batch, HookPoint, points, gradient, done)
+    def read(batch: Batch) -> Tensor:
+        slope, clean, twin = _slope(engine, batch, HookPoint, points, gradient)
         batch, places = slope.batch, slope.places
         masks = torch.stack([batch.mask(at)[places] if at else places >= 0 for at in labels], dim=1)
         shape = len(batch.indices), graph.n_layers, len(labels), graph.most_heads if kind == Kind.HEAD else 1
@@ -58,9 +56,8 @@ def latent_attributions(
     bases, found = engine.bases(kind), surveys(engine, kind)
     points = [basis.writes for basis in bases.values()]
 
-    @torch.no_grad()
-    def read(batch: Batch, done: Done) -> Tensor:
-        slope, clean, twin = _slope(engine, batch, kind, points, gradient, done)
+    def read(batch: Batch) -> Tensor:
+        slope, clean, twin = _slope(engine, batch, kind, points, gradient)
         gradients = dict(zip(points, slope.gradients, strict=True))
         # The rows of one prompt go into one slice at each position, so that their effects can cancel.
         positions, columns = (position_of_token := slope.batch.merged(slope.places)).unique(), []
@@ -91,31 +88,24 @@ def switch_attributions(engine: Engine, rows: Rows, run: Intervention, points: t
     The result is (prompts, 2, nodes), for the nodes whose outputs are at these hook points.
     """
 
-    @torch.no_grad()
-    def read(batch: Batch, done: Done) -> Tensor:
+    def read(batch: Batch) -> Tensor:
         trace, twin, columns = Trace(engine, run, engine.record(batch, run.base), points), engine.twin, []
         for point, gradient in zip(points, trace.gradients(points), strict=True):
             used = trace.values[point]
             changes = trace.computed[point] - used, used - trace.in_run(engine.record(batch, twin), point)
             effects = torch.stack([_by_unit(change, gradient) for change in changes], dim=1)
             columns.append(trace.batch.sum_per_prompt(effects, trace.places))
-        done(1)
         return torch.cat(columns, dim=2)
 
     return engine.per_prompt(rows, read, cost=engine.backend.trace_cost)
 
 
 def _slope(
-    engine: Engine,
-    batch: Batch,
-    kind: type[HookPoint | Latent],
-    points: Sequence[HookPoint],
-    gradient: Gradient,
-    done: Done,
+    engine: Engine, batch: Batch, kind: type[HookPoint | Latent], points: Sequence[HookPoint], gradient: Gradient
 ) -> tuple[Slope, DonorValues, DonorValues]:
     """Return the gradients at the hook points, and the prompts' and the twins' vectors of one kind."""
     records = [engine.record(batch, source) for source in (engine.clean, engine.twin)]
-    slope = Slope(engine, batch, gradient, points, lambda trace: trace.gradients(points), done)
+    slope = Slope(engine, batch, gradient, points, lambda trace: trace.gradients(points), engine.done)
     clean, twin = (DonorValues.of(engine.values(record, kind), record.batch, slope.batch) for record in records)
     return slope, clean, twin
 

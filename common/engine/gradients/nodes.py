@@ -11,7 +11,6 @@ from torch import Tensor
 from ...interventions import Intervention, Source
 from ...models.compute.products import upcast
 from ...prompts.prompts import Rows
-from ...reporter import Done
 from ...units.hook_points import Signal, outputs_and_streams
 from ..batch import Batch
 from ..engine import Engine
@@ -27,7 +26,7 @@ def node_attributions(engine: Engine, rows: Rows, at: Source) -> NDArray[np.floa
     return engine.per_prompt(rows, partial(_nodes, engine, at), cost=engine.backend.trace_cost)
 
 
-def _nodes(engine: Engine, at: Source, batch: Batch, done: Done) -> Float[Tensor, "prompts nodes"]:
+def _nodes(engine: Engine, at: Source, batch: Batch) -> Float[Tensor, "prompts nodes"]:
     n_layers, other = engine.model.graph.n_layers, engine.clean if at is engine.twin else engine.twin
     donor, points = record_once(engine, batch, other), outputs_and_streams(n_layers)
     trace = Trace(engine, Intervention(at), donor, points)
@@ -61,5 +60,5 @@ def _nodes(engine: Engine, at: Source, batch: Batch, done: Done) -> Float[Tensor
     summed = plain * torch.arange(n_layers).to(plain)[:, None]
     for blocked in range(1, n_layers):
         summed[:, :blocked] += estimates(streams[blocked], after[blocked].to(streams[blocked]), blocked)
-        done(2 * blocked / (n_layers * (n_layers - 1)))
+        engine.done(2 * blocked / (n_layers * (n_layers - 1)))
     return (summed / (n_layers - 1) if n_layers > 1 else plain).flatten(1)

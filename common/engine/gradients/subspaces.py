@@ -16,7 +16,7 @@ from torch.nn.functional import softplus
 
 from ...interventions import Fill, Intervention
 from ...prompts.prompts import Rows
-from ...reporter import Done, scaled
+from ...reporter import Done, Progress
 from ...units.directions import Direction, Subspace
 from ...units.graph import Node
 from ...units.hook_points import HookPoint
@@ -73,7 +73,7 @@ def train_in_heads(
     for first in range(0, len(searches), at_once):
         some = searches[first : first + at_once]
         candidates = [own for search in some for own in _starts(engine, search, ranks, seed)]
-        share = scaled(done, len(some) / len(searches))
+        share = Progress(done, len(some) / len(searches))
         _descend(engine, groups, candidates, lambda scores: softplus(-scores).sum(), _STEPS, share)
         for own in candidates:
             found.append([Site(Direction.of(one.point, "aligned", one.rows()), at) for one in own for at in one.labels])
@@ -91,7 +91,7 @@ def train_directions(
         start = torch.randn(rank, width, generator=generator, dtype=torch.float64).T
         start = start.to(torch.promote_types(engine.model.dtype, torch.float32)).to(engine.model.device)
         learned = _Learned(whole.subspace.point, (at,), start)
-        _descend(engine, _groups(rows, seed), [[learned]], torch.sum, _DIRECTION_STEPS, scaled(done, 1 / len(widths)))
+        _descend(engine, _groups(rows, seed), [[learned]], torch.sum, _DIRECTION_STEPS, Progress(done, 1 / len(widths)))
         found.append(learned.rows())
     return found
 

@@ -17,7 +17,6 @@ from ...models.compute.unembedding import Unembedding
 from ...models.model import Model
 from ...prompts.pairs import Score
 from ...prompts.prompts import Rows
-from ...reporter import Done
 from ...units.graph import LOGITS, mlp
 from ...units.hook_points import Signal
 from ..batch import Batch
@@ -51,8 +50,7 @@ def direct_effects(engine: Engine, rows: Rows) -> NDArray[np.floating]:
     model, graph = engine.model, engine.model.graph
     model.require_edges(into=[LOGITS])
 
-    @torch.no_grad()
-    def read(batch: Batch, done: Done) -> Tensor:
+    def read(batch: Batch) -> Tensor:
         record = engine.record(batch, engine.clean)
         run, places = record.values, (readout := engine.readout(record.batch)).places
 
@@ -76,7 +74,6 @@ def direct_effects(engine: Engine, rows: Rows) -> NDArray[np.floating]:
                 parts.append((scored(run[Signal.MLP_ADDED.at(layer)]) * direction).sum(1, keepdim=True))
             if (bias := model.output_bias(layer)) is not None:
                 biases = biases + direction @ bias.to(direction)
-        done(1)
         found = record.batch.sum_per_prompt(torch.cat([*parts, biases[:, None]], dim=1), places)
         with_bias, flat = (
             readout.from_hidden(0 * stream[None], one)[0] for one in (unembed, replace(unembed, bias=None))
@@ -87,16 +84,14 @@ def direct_effects(engine: Engine, rows: Rows) -> NDArray[np.floating]:
     return engine.per_prompt(rows, read)
 
 
-@torch.no_grad()
 def logit_lens(engine: Engine, rows: Rows, source: Source) -> NDArray[np.floating]:
     """Return the score if the final norm read the embeddings or each layer's stream, as (prompts, layers + 1)."""
     model = engine.model
 
-    def read(batch: Batch, done: Done) -> Tensor:
+    def read(batch: Batch) -> Tensor:
         record, points = engine.record(batch, source), map(Signal.STREAM.at, range(model.graph.n_layers + 1))
         readout = engine.readout(record.batch)
         scored = torch.stack([record.values[point].to(batch.device)[readout.places] for point in points])
-        done(1)
         return readout.from_hidden(model.final_norm(scored), model.unembed).T
 
     return engine.per_prompt(rows, read)

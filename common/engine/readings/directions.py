@@ -10,7 +10,6 @@ from torch import Tensor
 from ...memo import remembered
 from ...models.compute.products import upcast
 from ...prompts.prompts import Rows
-from ...reporter import Done
 from ...units.directions import Direction
 from ..batch import Batch
 from ..engine import Engine, PerPrompt
@@ -35,8 +34,7 @@ def activations(engine: Engine, rows: Rows, whole: Direction, labels: Labels) ->
     All positions are all but the first, where a model's activations are unlike those anywhere else.
     """
 
-    def read(batch: Batch, done: Done) -> tuple[Tensor, Tensor]:
-        done(1)
+    def read(batch: Batch) -> tuple[Tensor, Tensor]:
         pairs, places = zip(*_pairs(engine, batch, whole, labels, first=1), strict=True)
         return torch.cat(pairs, dim=1).cpu(), torch.tensor(batch.prompt_of_row)[torch.cat(places).cpu() // batch.width]
 
@@ -50,8 +48,7 @@ def activations(engine: Engine, rows: Rows, whole: Direction, labels: Labels) ->
 def averaged(engine: Engine, rows: Rows, whole: Direction, labels: Labels) -> PerPrompt:
     """Return the vector's mean over the labelled tokens of each prompt and of its twin, as (prompts, 2, width)."""
 
-    def read(batch: Batch, done: Done) -> Tensor:
-        done(1)
+    def read(batch: Batch) -> Tensor:
         pairs, places = zip(*_pairs(engine, batch, whole, labels, first=0), strict=True)
         values, every = torch.cat(pairs, dim=1).transpose(0, 1), torch.cat(places)
         counts = batch.sum_per_prompt(torch.ones_like(values[:, :1, :1]), every)
@@ -60,7 +57,6 @@ def averaged(engine: Engine, rows: Rows, whole: Direction, labels: Labels) -> Pe
     return engine.per_prompt(rows, read)
 
 
-@torch.no_grad()
 def _pairs(engine: Engine, batch: Batch, whole: Direction, labels: Labels, first: int) -> list[tuple[Tensor, Tensor]]:
     """For each label, return the vectors at its tokens as (2, tokens, width), and their places."""
     records = [engine.record(batch, source) for source in (engine.clean, engine.twin)]

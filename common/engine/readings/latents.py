@@ -19,7 +19,6 @@ from ...models.latents.transcoders import Transcoder
 from ...models.model import Model
 from ...prompts.prompts import Rows
 from ...prompts.scores import answers_read
-from ...reporter import Done
 from ...units.graph import LOGITS
 from ...units.hook_points import HookPoint, Signal
 from ...units.latents import ERROR, Latent
@@ -49,7 +48,6 @@ def surveys(engine: Engine, kind: type[Latent]) -> Mapping[Latent, Survey]:
     return {name: found[name] for name in bases}
 
 
-@torch.no_grad()
 def _survey_transcoders(engine: Engine, names: Sequence[Latent]) -> dict[Latent, Survey]:
     """The runs' values are kept, so that patches from these runs need no second pass through the encoders."""
 
@@ -71,10 +69,8 @@ def _survey_transcoders(engine: Engine, names: Sequence[Latent]) -> dict[Latent,
             }
         return sums
 
-    def of_chunk(batch: Batch, done: Done) -> list[dict[Latent, dict[str, Tensor]]]:
-        found = [of_run(engine.record(batch, source)) for source in dict.fromkeys((engine.clean, engine.twin))]
-        done(1)
-        return found
+    def of_chunk(batch: Batch) -> list[dict[Latent, dict[str, Tensor]]]:
+        return [of_run(engine.record(batch, source)) for source in dict.fromkeys((engine.clean, engine.twin))]
 
     totals: dict[Latent, dict[str, Tensor]] = {name: {} for name in names}
     for _, runs in engine.by_chunk(engine.prompts.rows, of_chunk):
@@ -83,9 +79,8 @@ def _survey_transcoders(engine: Engine, names: Sequence[Latent]) -> dict[Latent,
     return {name: _survey(total) for name, total in totals.items()}
 
 
-@torch.no_grad()
 def survey(engine: Engine, bases: Sequence[Basis]) -> list[Survey]:
-    def sums(batch: Batch, done: Done) -> list[dict[str, Tensor]]:
+    def sums(batch: Batch) -> list[dict[str, Tensor]]:
         start = (batch.tokens(engine.clean)[:, 0] == batch.of(engine.twin).tokens(engine.twin)[:, 0]).cpu().numpy()
         start, found = np.minimum(start, batch.ends), [dict[str, Tensor]() for _ in bases]
 
@@ -100,7 +95,6 @@ def survey(engine: Engine, bases: Sequence[Basis]) -> list[Survey]:
             own = (base := engine.record(batch, source)).batch
             hooks = [hook for n, basis in enumerate(bases) for hook in basis.hooks(partial(add, n, own), own.width)]
             engine.backend.forward(own, hooks, base, start)
-            done(0.5)
         return found
 
     totals: list[dict[str, Tensor]] = [{} for _ in bases]
@@ -150,14 +144,12 @@ def active_latents(engine: Engine, kind: type[Latent]) -> Sequence[Latent]:
     ]
 
 
-@torch.no_grad()
 def computed_values(engine: Engine, rows: Rows, run: Intervention, latents: tuple[Latent, ...], at: str) -> PerPrompt:
     """Return what these latents compute at a label, before any patch of their own, as (prompts, features)."""
 
-    def read(batch: Batch, done: Done) -> Tensor:
+    def read(batch: Batch) -> Tensor:
         base = engine.record(batch, run.base)
         found, places = engine.computed(base, run, latents), base.batch.places(at)
-        done(1)
         return torch.cat([upcast(_of(latent, found)).to(batch.device)[places] for latent in latents], dim=1)
 
     return engine.per_prompt(rows, read)
@@ -168,11 +160,10 @@ def _of(latent: Latent, values: Values) -> Tensor:
     return values[latent] if latent.number == ERROR else entries_of(values, latent.basis, torch.tensor([latent.number]))
 
 
-@torch.no_grad()
 def by_token(engine: Engine, rows: Rows, latents: Sequence[Latent]) -> dict[int, NDArray[np.floating]]:
     """For each token of the prompts and twins, return these latents' mean activations on it. BOS is left out."""
 
-    def read(batch: Batch, done: Done) -> list[tuple[int, NDArray[np.floating]]]:
+    def read(batch: Batch) -> list[tuple[int, NDArray[np.floating]]]:
         found: list[tuple[int, NDArray[np.floating]]] = []
         for source in (engine.clean, engine.twin):
             record = engine.record(batch, source)
@@ -182,7 +173,6 @@ def by_token(engine: Engine, rows: Rows, latents: Sequence[Latent]) -> dict[int,
             columns = [_of(latent, values).cpu()[places.cpu()] for latent in latents]
             columns = [own.norm(dim=1) if own.shape[1] > 1 else own[:, 0] for own in columns]
             found += zip(tokens.flatten()[places].tolist(), upcast(torch.stack(columns, 1)).numpy(), strict=True)
-            done(0.5)
         return found
 
     seen = defaultdict(list)
@@ -208,7 +198,9 @@ def direct_logits(engine: Engine, latent: Latent) -> NDArray[np.floating]:
 def _in_stream(model: Model, point: HookPoint, written: Tensor) -> Tensor:
     layer, signal = point
     if signal in (Signal.HEADS, Signal.NEURONS):
-        weight = model.output_weight(layer).flatten(0, 1) if signal == Signal.HEADS else model.down_weight(layer)
+        weight = (
+            model.output_weight(layer).flatten(0, 1) if signal == Signal.HEADS else model.wrapped.down_weight(layer)
+        )
         written = written.to(weight.device) @ weight
     gain = model.gain_after(point) if signal in (Signal.ATTENTION, Signal.NEURONS, Signal.MLP) else None
     return written if gain is None else written.to(gain) * gain

@@ -14,35 +14,31 @@ from ...models.compute.products import upcast
 from ...models.hooked import Hook
 from ...prompts.pairs import END, Tokens
 from ...prompts.prompts import Rows
-from ...reporter import Done
 from ...units.graph import Node
-from ...units.hook_points import Signal
-from ..backend import Watch
+from ...units.hook_points import HookPoint, Signal
 from ..batch import Batch
 from ..engine import Engine
 
 
-@torch.no_grad()
 def last_token_streams(engine: Engine, rows: Rows, source: Source) -> NDArray[np.floating]:
     """Return the last token's residual stream after each layer, as (prompts, layers, d)."""
 
-    def read(batch: Batch, done: Done) -> torch.Tensor:
+    def read(batch: Batch) -> torch.Tensor:
         record, points = engine.record(batch, source), map(Signal.STREAM.at, range(1, engine.model.graph.n_layers + 1))
-        done(1)
         return torch.stack([record.values[point].to(batch.device)[record.batch.places(END)] for point in points], dim=1)
 
     return engine.per_prompt(rows, read)
 
 
-@torch.no_grad()
-def outputs(engine: Engine, rows: Rows, run: Intervention, watch: Watch) -> NDArray[np.floating]:
+def outputs(engine: Engine, rows: Rows, run: Intervention, point: HookPoint, at: str) -> NDArray[np.floating]:
     """Return (prompts, heads, features), with an MLP as one head. Each has the length of what reaches the stream."""
 
-    def read(batch: Batch, done: Done) -> torch.Tensor:
-        output = upcast(engine.run(batch, [run], done, watch)[0])
-        if watch.point.signal != Signal.HEADS:
+    def read(batch: Batch) -> torch.Tensor:
+        base = engine.record(batch, run.base)
+        output = engine.vector(base, run, point, base.batch.places(at))
+        if point.signal != Signal.HEADS:
             return output[:, None]
-        triangles = torch.linalg.qr(upcast(engine.model.output_weight(watch.point.layer)).mT).R
+        triangles = torch.linalg.qr(upcast(engine.model.output_weight(point.layer)).mT).R
         return torch.einsum("phe,hfe->phf", output, triangles.to(output.device))
 
     return engine.per_prompt(rows, read)
@@ -62,7 +58,6 @@ def _patterns(engine: Engine, batch: Batch, layers: Iterable[int], queries: Tens
     return found
 
 
-@torch.no_grad()
 def attention(engine: Engine, rows: Rows, links: Sequence[tuple[str, str]]) -> NDArray[np.floating]:
     """Return the attention from each link's first label to its second, as (prompts, links, all heads).
 
@@ -71,14 +66,13 @@ def attention(engine: Engine, rows: Rows, links: Sequence[tuple[str, str]]) -> N
     graph = engine.model.graph
     columns, queries = [n for n, node in enumerate(graph.heads) if graph.attends(node)], sorted({q for q, _ in links})
 
-    def read(batch: Batch, done: Done) -> torch.Tensor:
+    def read(batch: Batch) -> torch.Tensor:
         layers = (graph.heads[column].layer for column in columns)
         patterns = _patterns(engine, batch, layers, torch.stack(list(map(batch.places, queries))))
         every, prompts = torch.cat(list(patterns.values()), dim=2), batch.tensor(np.arange(len(batch.indices)))
         found = every.new_zeros(len(prompts), len(links), len(graph.heads))
         weights = [every[queries.index(query), prompts, :, batch.places(key) % batch.width] for query, key in links]
         found[..., columns] = torch.stack(weights, dim=1)
-        done(1)
         return found
 
     return engine.per_prompt(rows, read, cost=2)
@@ -99,7 +93,6 @@ def whole_patterns(
     return [found for _, found in engine.retrying([(row,) for row in rows], read)]
 
 
-@torch.no_grad()
 def copying(engine: Engine, rows: Rows, at: str, label: str | None) -> NDArray[np.floating]:
     """For each prompt and head, return what its output at one label directly adds to the logit of another's token.
 
@@ -107,7 +100,7 @@ def copying(engine: Engine, rows: Rows, at: str, label: str | None) -> NDArray[n
     """
     model = engine.model
 
-    def read(batch: Batch, done: Done) -> torch.Tensor:
+    def read(batch: Batch) -> torch.Tensor:
         run, places = engine.record(batch, engine.clean).values, batch.places(at)
         if label:
             tokens = batch.tokens(engine.clean).flatten()[batch.places(label), None].tolist()
@@ -119,7 +112,6 @@ def copying(engine: Engine, rows: Rows, at: str, label: str | None) -> NDArray[n
             heads = model.as_written(layer, heads[places.to(heads.device)])
             written = torch.einsum("phe,hed->phd", heads, model.output_weight(layer))
             found.append(model.logits_of(final, tokens) - model.logits_of(final - written.to(batch.device), tokens))
-        done(1)
         return torch.cat(found, dim=1)
 
     return engine.per_prompt(rows, read)

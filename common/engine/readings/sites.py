@@ -11,29 +11,26 @@ from ...models.compute.products import upcast
 from ...models.latents.bases import Dictionary
 from ...prompts.pairs import WIDE_PARTS
 from ...prompts.prompts import Rows
-from ...reporter import Done
 from ...units.directions import Direction
 from ...units.graph import Edge, Kind, Node
-from ...units.hook_points import EVERY, HookPoint
+from ...units.hook_points import EVERY
 from ...units.latents import ERROR, Latent
-from ...units.sites import Member, Site, Unit, sender_of
+from ...units.sites import Member, Site, Unit
 from ..batch import Batch
 from ..engine import Engine
 from ..records import Record, entries_of
 
 
-@torch.no_grad()
 def values_at(engine: Engine, rows: Rows, run: Intervention, site: Site) -> Tensor | list[Tensor]:
     unit, at = _member(site.unit), site.at
     engine.model.require_unchanged()
 
-    def read(batch: Batch, done: Done) -> list[Tensor]:
+    def read(batch: Batch) -> list[Tensor]:
         base = engine.record(batch, run.base)
         places = base.batch.prompt_places(0, at)
         values = upcast(_of_unit(engine, base, run, unit, places)).cpu()
         if not values.isfinite().all():
             raise NonFinite
-        done(1)
         owners = (places // base.batch.width).cpu()
         return [values[owners == base.batch.row_of_prompt[index]] for index in batch.indices]
 
@@ -46,12 +43,7 @@ def values_at(engine: Engine, rows: Rows, run: Intervention, site: Site) -> Tens
 def _of_unit(engine: Engine, base: Record, run: Intervention, unit: Member, places: Tensor) -> Tensor:
     if not isinstance(unit, Node | Direction):
         return _of_latent(engine, base, run, unit, places)
-    if isinstance(unit.vector, HookPoint) and not run.patches:
-        whole = base.values[unit.vector]
-    else:
-        engine.admit([name := _whole(unit)])
-        whole = engine.computed(base, run, [name], as_patched=True)[name]
-    whole = upcast(whole[places.to(whole.device)]).flatten(1)
+    whole = engine.vector(base, run, _whole(unit).subspace.point, places).flatten(1)
     if isinstance(unit, Node):
         return whole[:, _columns(engine, unit)]
     return whole if unit == unit.basis else (whole.cpu().double() @ torch.as_tensor(_axes(unit)).T).squeeze(1).to(whole)
@@ -109,7 +101,7 @@ def as_direction(engine: Engine, unit: Unit, vector: object) -> Direction:
 def _member(unit: Unit) -> Member:
     if isinstance(unit, Edge):
         raise ValueError(f"The edge {unit} has no values of its own. Name its sender or its receiver.")
-    return sender_of(unit)
+    return unit
 
 
 def _whole(unit: Node | Direction) -> Direction:

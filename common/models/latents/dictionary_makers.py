@@ -148,7 +148,9 @@ def _of_saelens(sae: Any, model: Model) -> Candidates:
         bias=sae.b_dec.data,
         skip=getattr(sae, "W_skip", None),
         model=about.model_name,
-        folded=model.value_bias(writes.layer, bool(processing.get("fold_ln"))).to(sae.W_dec) if is_folded else 0,
+        folded=model.wrapped.value_bias(writes.layer, bool(processing.get("fold_ln"))).to(sae.W_dec)
+        if is_folded
+        else 0,
     )
     can_centre = writes.signal in _STREAM_LIKE and model.centres
     return Candidates(
