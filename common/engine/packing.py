@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -41,6 +41,12 @@ class Packed:
             earlier = self.distance >= 0
             self._visible[window] = earlier if window is None else earlier & (self.distance < window)
         return self._visible[window]
+
+    def padded(self, tensor: Float[Tensor, "tokens heads n"]) -> Float[Tensor, "rows heads queries n"]:
+        return tensor.index_select(0, self.pad.flatten()).view(*self.pad.shape, *tensor.shape[1:]).transpose(1, 2)
+
+    def packed(self, tensor: Float[Tensor, "rows heads queries n"]) -> Float[Tensor, "tokens heads n"]:
+        return tensor.transpose(1, 2).flatten(0, 1).index_select(0, self.unpad)
 
     def __len__(self) -> int:
         return len(self.on_host)

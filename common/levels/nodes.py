@@ -17,7 +17,7 @@ from ..units.graph import LOGITS, Edge, Graph, Kind, Node, inputs_of
 from ..units.sites import Member, Site, Unit
 from .edge_scores import mean_scores, sender_scores
 from .graph_level import GraphLevel, GraphRanking, as_node
-from .level import Level, Part
+from .level import Part
 from .ranking import IG_BLENDS, Kinship
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class NodeLevel(GraphLevel):
 
     def all_but(self, spared: Sequence[Site], graph: Graph) -> tuple[list[Site], list[Site]]:
         whole = {site.unit for site in spared if site.at is None}
-        ablated = [site for site in _whole_sites(self, graph) if site.unit not in whole]
+        ablated = [site for site in _whole_sites(self.universe(graph)) if site.unit not in whole]
         return ablated, [site for site in spared if site.unit not in whole]
 
     def can_spare(self, unit: Unit, circuit: Circuit) -> bool:
@@ -140,9 +140,9 @@ class NodeRanking(GraphRanking):
         return replace(self.circuit, edges=tuple(sorted(strongest))), scores
 
 
-@lru_cache(maxsize=4)  # a level holds its prompts
-def _whole_sites(level: Level, graph: Graph) -> list[Site]:
-    return list(map(Site, level.universe(graph)))
+@lru_cache(maxsize=4)
+def _whole_sites(universe: Sequence[Node]) -> list[Site]:
+    return list(map(Site, universe))
 
 
 def _cosine(one: Array, other: Array) -> float:

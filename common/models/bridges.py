@@ -77,7 +77,9 @@ def _boot(name: str, **options: Any) -> Any:
         for child, module in list(parent.named_children()):
             # Where the config of a Granite hybrid names no kind of positions, it wraps a rotary embedding that is None.
             if child == "rotary_emb" and getattr(module, "original_component", module) is None:
-                parent._modules[child], bridge.cfg.positional_embedding_type = None, "none"
+                parent._modules[child] = None
+                for attention in (block.attn for block in bridge.blocks if "attn" in block._modules):
+                    attention.rope_optional = True
         if isinstance(vars(parent).get("chunk_size"), int):
             parent.chunk_size = min(parent.chunk_size, _SCAN_CHUNK)
     return bridge

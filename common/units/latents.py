@@ -60,7 +60,7 @@ class Latent(_Latent):
     @property
     def basis(self) -> Self:
         """The name of its basis, which as a unit stands for all latents of that basis but the error term."""
-        return self._replace(number=EVERY)
+        return tuple.__new__(type(self), (self.owner, EVERY))  # _replace is slow, and this is asked for often
 
     @property
     def error(self) -> Self:

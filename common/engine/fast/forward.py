@@ -32,23 +32,17 @@ def attend(
     hooked: Callable[[Signal, Tensor], Tensor] | None = None,
 ) -> Float[Tensor, "tokens heads d_head"]:
     """The scores and the pattern are formed only if they are to be `hooked`, or capped."""
-
-    def packed(tensor: Float[Tensor, "rows heads queries n"]) -> Float[Tensor, "tokens heads n"]:
-        return tensor.transpose(1, 2).flatten(0, 1).index_select(0, tokens.unpad)
-
-    def padded(tensor: Float[Tensor, "tokens heads n"]) -> Float[Tensor, "rows heads queries n"]:
-        return torch.unflatten(tensor.index_select(0, tokens.pad.flatten()), 0, tokens.pad.shape).transpose(1, 2)
-
-    q, visible = padded(queries), tokens.visible(layer.window)
+    q, visible = tokens.padded(queries), tokens.visible(layer.window)
     k, v = (tensor.unflatten(0, (len(q), -1)).transpose(1, 2) for tensor in (keys, values))
     if layer.cap is None and not hooked:
-        return packed(torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale))
+        return tokens.packed(torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale))
     products = upcast(q) @ upcast(k).mT
     scores = products * layer.scale if layer.cap is None else (products * (layer.scale / layer.cap)).tanh() * layer.cap
     scores = scores.masked_fill(~visible, -torch.inf)
     if hooked:
-        return packed(padded(hooked(Signal.PATTERN, hooked(Signal.SCORES, packed(scores)).softmax(-1))).to(v) @ v)
-    return packed(scores.softmax(-1).to(v) @ v)
+        pattern = hooked(Signal.PATTERN, hooked(Signal.SCORES, tokens.packed(scores)).softmax(-1))
+        return tokens.packed(tokens.padded(pattern).to(v) @ v)
+    return tokens.packed(scores.softmax(-1).to(v) @ v)
 
 
 class LayerLoop(ABC):
