@@ -267,10 +267,12 @@ def reached(point: HookPoint, run: Callable[[Hook], object]) -> tuple[Tensor, Te
     """Make a pass with a last hook that ends it at this point. Return the vector there, and its places."""
 
     def stop(vector: Tensor, places: Tensor) -> Tensor:
-        raise _Reached(vector, places)
+        raise _Reached(point, vector, places)
 
     try:
         run(Hook(point, stop))
     except _Reached as found:
-        return found.args[0], found.args[1]
+        if found.args[0] != point:  # a caller has its own stop, earlier in the same pass
+            raise
+        return found.args[1], found.args[2]
     raise NotApplicable(f"The model has no such vector in layer {point.layer}.")

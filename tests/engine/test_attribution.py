@@ -37,7 +37,7 @@ def test_edge_attribution_is_the_slope_of_a_small_exact_patch(backend, at, tiny_
         other = engine.twin if at == "clean" else engine.clean
         runs = [Intervention(base.batch.source).patched([Site(edge)], other) for edge in edges]
         found = {}
-        for some, outputs in engine.backend.run(runs, editor, engine.records, lambda share: None, None):
+        for some, outputs in engine.backend.run(runs, editor, engine.records, lambda share: None):
             found.update(zip(some, engine.readout(batch)(outputs).numpy(), strict=True))
         return np.array([found[run] for run in runs])
 

@@ -71,7 +71,7 @@ def test_float64_stays_with_the_usual_library(tiny_model, weights_used):
 MANY_SHAPES = """
 import torch
 from circuit_assay.common.process import take_over_process
-from circuit_assay.common.models.products import linear
+from circuit_assay.common.models.compute.products import linear
 take_over_process()
 pages = lambda: int(open("/proc/self/statm").read().split()[1])
 tensor, weight, before = torch.ones(1100, 768), torch.ones(768, 768).T, pages()
