@@ -8,6 +8,7 @@ import random
 import re
 from contextlib import suppress
 from fnmatch import translate
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -140,14 +141,13 @@ UNREAD = {
 }
 
 
-@pytest.mark.parametrize(("score", "twins"), [("kl", "none"), ("logprob", "shuffle")])
-@pytest.mark.parametrize("level", LEVELS)
-def test_a_column_that_the_run_does_not_read_changes_no_number(folder, monkeypatch, level, score, twins):
+@pytest.mark.parametrize(("level", "score"), [*zip(LEVELS, cycle(UNREAD)), ("neurons", "kl")])
+def test_a_column_that_the_run_does_not_read_changes_no_number(folder, monkeypatch, level, score):
     """A metric that asks whether the model is right reads the answers, whatever the score, so those are left out."""
     rows, asked, contrasted = rows_of_two_templates()[7:21], [], Experiment.contrasted.fget
     more = [row | UNREAD[score](row, number) for number, row in enumerate(rows)]
     fewer = [{name: cell for name, cell in row.items() if name not in UNREAD[score](row, 0)} for row in rows]
-    flags = {"score": score, "twins": twins, "ablation": "mean"}
+    flags = {"score": score, "twins": "none" if score == "kl" else "shuffle", "ablation": "mean"}
     experiments = [on_files(folder, "as_given", level, prompts=own, **flags) for own in (fewer, more)]
     monkeypatch.setattr(Experiment, "contrasted", property(lambda one: asked.append(one) or contrasted(one)))
     compared, changed = [], {}

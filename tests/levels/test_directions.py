@@ -233,7 +233,7 @@ def test_a_sentiment_direction_of_gpt2_has_the_values_of_plain_hooks():
     """The direction is the difference of means on half of the rows, and the other half test it."""
     flags = {"prompts": ROOT / "examples" / "sentiment.csv", "site": "blocks.6.hook_resid_pre", "at": "adjective"}
     found = circuit_assay.discover(model="gpt2", variable="sentiment", **flags)
-    subject = circuit_assay.experiment(model="gpt2", prompts=flags["prompts"], circuit=found)
+    subject = circuit_assay.experiment(model="gpt2", prompts=flags["prompts"], circuit=found, n_null=19)
     (result,) = subject.measure("mediation_v2").to_dict()["results"]
     own, rows = AutoModelForCausalLM.from_pretrained("gpt2"), np.array(found["directions"]["found"]["values"])
     own.model = type("Named", (), {"layers": own.transformer.h})

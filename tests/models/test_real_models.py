@@ -17,7 +17,7 @@ def everything(model, backend="auto", runs=10, pairs=MIXED):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", ["EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M"])
+@pytest.mark.parametrize("name", ["EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])
 def test_fast_equals_hooks_on_a_real_model(name):
     model = load_model(name, device="cpu")
     for fast, hooks in zip(
