@@ -11,14 +11,10 @@ Does not establish: that the circuit is sufficient, or what any head computes.
 Source: Pearl 2001; Vig et al. 2020.
 """
 
-from typing import Annotated, Literal
-
 import numpy as np
 
-from circuit_assay import Estimate, Experiment, Measurement, Option, Site, across, main, metric, shown_as
-from circuit_assay.unstable import Parts, strength
-
-Ablation = Annotated[Literal["twin", "mean", "resample", "zero"], Option("What stands in for a unit's value.")]
+from circuit_assay import Estimate, Experiment, Measurement, Site, across, main, metric, shown_as
+from circuit_assay.unstable import Ablation, Parts, strength
 
 
 @shown_as("share of the total effect lost", rows="indirect effect on the score")

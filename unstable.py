@@ -9,16 +9,18 @@ from circuit_assay.common.circuits.files import named_circuit
 from circuit_assay.common.diagnosis import repair as repairs
 from circuit_assay.common.diagnosis import search
 from circuit_assay.common.diagnosis.parts import parts_of
-from circuit_assay.common.diagnosis.trials import ablated, alone, distance, points
+from circuit_assay.common.diagnosis.trials import ablated, alone, attributions, distance, points
 from circuit_assay.common.errors import InputError
 from circuit_assay.common.evaluation.appearance import Section
-from circuit_assay.common.evaluation.metric import About, Assay, BatchedNull, Study, Suite
+from circuit_assay.common.evaluation.metric import About, Assay, BatchedNull, Reviewer, Study, Suite
+from circuit_assay.common.evaluation.quantities import plain_numbers
 from circuit_assay.common.evaluation.results import MetricResult
 from circuit_assay.common.evaluation.running.claims import choose_claim
 from circuit_assay.common.evaluation.scripts import all_protocols
 from circuit_assay.common.experiment.experiment import Experiment
 from circuit_assay.common.experiment.found_on import as_found_on
 from circuit_assay.common.experiment.measurement import Listing
+from circuit_assay.common.experiment.options import Ablation
 from circuit_assay.common.experiment.setup import fitted
 from circuit_assay.common.files.documents import field_name
 from circuit_assay.common.files.text import NotWritten, write_output
@@ -52,6 +54,7 @@ from circuit_assay.common.units.graph import (
     parse_node,
     stream,
 )
+from circuit_assay.common.units.hook_points import Signal
 from circuit_assay.common.units.latents import ERROR, Latent
 from circuit_assay.common.units.sites import Member, Unit, sender_of
 
@@ -65,6 +68,7 @@ __all__ = [
     "OUTPUT",
     "SIGNIFICANT",
     "START",
+    "Ablation",
     "About",
     "Array",
     "Assay",
@@ -88,11 +92,13 @@ __all__ = [
     "NotWritten",
     "Parts",
     "Pathway",
+    "Reviewer",
     "Role",
     "Run",
     "Sample",
     "Score",
     "Section",
+    "Signal",
     "Study",
     "Suite",
     "Unit",
@@ -101,6 +107,7 @@ __all__ = [
     "all_protocols",
     "alone",
     "as_found_on",
+    "attributions",
     "choose_claim",
     "coded",
     "compare",
@@ -123,6 +130,7 @@ __all__ = [
     "operations",
     "parse_node",
     "parts_of",
+    "plain_numbers",
     "points",
     "prepare",
     "recentred",

@@ -27,6 +27,9 @@ from circuit_assay.common.report.terminal.progress import TerminalReporter
 from testbed.trials import PROTOCOLS, TESTS, Trial
 from testbed.truth_models import MODELS, Known
 
+AS_WORD = {"supported": "yes", "not_supported": "no", "depends": "unclear", "unsettled": "unclear"}
+FIRST_SEED = 100_000  # of the reviews. Lower ones served in their design.
+
 
 def on_task(known: Known, seed: int) -> InteractiveExperiment:
     """Some protocols need a task, which can make new prompts. A task needs a tokenizer, so the ids get names."""
@@ -54,7 +57,11 @@ def reviews(known: Known, seed: int) -> Iterator[dict]:
     first = on_rows(known, seed)
     for kind, claim in claims(known, first, seed).items():
         if kind in ("true", "random") or seed % 5 == 0:  # The other kinds get one seed in five, to save time.
-            yield from (line_of(kind, one) for one in first.with_circuit(claim).review().answers.values() if one.word)
+            answers = (review := first.with_circuit(claim).review()).answers
+            yield from (line_of(kind, one) for one in answers.values() if one.word)
+            words = {answers[name].word for name in ("needed", "enough")}
+            yield {"claim": kind, "question": "both", "word": min(words, key=["no", "unclear", "yes"].index)}
+            yield {"claim": kind, "question": "supported", "word": AS_WORD[review.conclusion], "why": review.summary}
 
 
 def line_of(kind: str, answer: Answer) -> dict:
@@ -64,7 +71,7 @@ def line_of(kind: str, answer: Answer) -> dict:
 def verdicts(known: Known, seed: int) -> Iterator[dict]:
     first = on_task(known, seed)
     for kind, claim in claims(known, first, seed).items():
-        if kind == "decoy added" and seed:
+        if kind == "mostly decoys" or (kind == "decoy added" and seed):
             continue  # It costs as much as the true claim, since it meets most thresholds.
         experiment = first.with_circuit(claim)
         trial, circuit = Trial(experiment), experiment.circuit
@@ -101,7 +108,7 @@ if __name__ == "__main__":
     for name in names or MODELS:
         known = MODELS[name](Path(folder))
         # Reviews are summed over models, and two models of one shape would draw the same null from the same seed.
-        start = 0 if judge == "protocols" else 1000 * list(MODELS).index(name)
+        start = 0 if judge == "protocols" else FIRST_SEED + 1000 * list(MODELS).index(name)
         seeds = range(start, start + int(n_seeds))
         lines = [{"model": name, "seed": seed} | line for seed in seeds for line in JUDGES[judge](known, seed)]
         Path(folder, f"{judge}-{name}.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))

@@ -27,6 +27,9 @@ class Source:
     towards: tuple[Text, ...] | None = None
     blend: float = 0  # each embedding goes this share of the way to that of its counterpart in those other texts
 
+    def begins_with(self, other: "Source") -> bool:
+        return not (self.towards or other.towards) and self.texts[: len(other.texts)] == other.texts
+
 
 class Fill(Enum):
     """Values to patch in that come from no single run: `Fill.MEAN` ablates to the mean, and `Fill.ZERO` to zero."""
@@ -134,6 +137,19 @@ class Intervention:
         last = (*kinds, HookPoint) if Node in types else tuple(kinds)
         order = *(kind for kind in self.kinds if kind not in last), *last
         return Intervention(self.base, frozenset(patch for patch in patches.items() if patch[1]), order)
+
+    def begins_with(self, other: "Intervention") -> bool:
+        """Say whether this is the same run on more prompts. One that takes a mean is not, since that is of them all."""
+
+        def is_same(own: Donor | None, theirs: Donor) -> bool:
+            if isinstance(own, Source) and isinstance(theirs, Source):
+                return own.begins_with(theirs)
+            return own is theirs and own in (Fill.ZERO, Fill.KEEP)
+
+        donors = {sites: donor for donor, sites in self.patches}
+        is_alike = (self.kinds, len(self.patches)) == (other.kinds, len(other.patches))
+        is_patched_alike = is_alike and all(is_same(donors.get(sites), donor) for donor, sites in other.patches)
+        return is_patched_alike and self.base.begins_with(other.base)
 
     @cached_property
     def units(self) -> dict[tuple[str | None, Donor, bool], list[Unit]]:

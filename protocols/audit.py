@@ -16,7 +16,7 @@ TABLE: list[Assay] = [
     *map(load_metric, SINGLE),
     *review.AS_THEY_ARE,
 ]
-PROTOCOL = Suite("audit", About.of(__doc__), TABLE, review.is_wanted, review.PROTOCOL.review, quick=(12, 3))
+PROTOCOL = Suite("audit", About.of(__doc__), TABLE, review.is_wanted, review.REVIEWER, quick=(12, 3))
 
 if __name__ == "__main__":
     main(PROTOCOL)

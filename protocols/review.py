@@ -2,20 +2,20 @@
 
 Answer a reviewer's questions on one screen: is the claim needed, is it enough, and where does it break?
 
-The metrics have the audit's values and intervals. Their nulls are on fewer prompts, or left out where no answer
-rests on them.
+It opens with a conclusion. If the prompts come from a task and --n-prompts is not given, a row that is unclear on 50
+prompts is measured again on twice as many, up to 800. Ctrl-C keeps the answers so far.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from circuit_assay import Null, load_metric, main
-from circuit_assay.protocols.support.review.answers import is_met, review_of
-from circuit_assay.unstable import About, MetricResult, Suite
+from circuit_assay.protocols.support.review.conclusion import is_met, review_of
+from circuit_assay.unstable import About, MetricResult, Reviewer, Suite
 
-OF_DIRECTIONS = ("dormant_pathway", "steering")  # no other claim has these listed as untested
-OF_GRAPHS = ("feature_scaling", "graph_agreement")  # only these are run on a graph's own prompt
-AS_THEY_ARE = list(map(load_metric, ("rival", "specificity_on_text", *OF_DIRECTIONS, *OF_GRAPHS)))
+OF_DIRECTIONS = ("dormant_pathway", "steering", "direct_path")  # no other claim has these listed as untested
+OF_GRAPHS = ("feature_scaling", "supernode_effects", "graph_agreement")  # only these are run on a graph's own prompt
+AS_THEY_ARE = list(map(load_metric, ("needed_and_enough", "rival", "specificity_on_text", *OF_DIRECTIONS, *OF_GRAPHS)))
 
 
 def is_wanted(name: str, earlier: Sequence[MetricResult], is_graph_prompt: bool) -> bool:
@@ -26,9 +26,10 @@ def is_wanted(name: str, earlier: Sequence[MetricResult], is_graph_prompt: bool)
     return name not in OF_DIRECTIONS or any(one.level == "directions" for one in earlier)
 
 
+# These have the audit's values and intervals. Their nulls are on fewer prompts, or left out where no answer has one.
 TABLE = [
     load_metric("task_gap"),
-    replace(load_metric("mediation_v2"), null=Null(prompts=12), value_only=True),
+    replace(load_metric("mediation_v2"), null=Null(prompts=24), value_only=True),
     load_metric("resample_complement"),
     replace(load_metric("faithfulness"), null=None),
     replace(load_metric("cate"), null=None),
@@ -36,7 +37,8 @@ TABLE = [
     replace(load_metric("held_out_prediction"), null=Null(prompts=12)),
     *AS_THEY_ARE,
 ]
-PROTOCOL = Suite("review", About.of(__doc__), TABLE, is_wanted, review_of, is_met)
+REVIEWER = Reviewer(review_of, TABLE, afterwards=list(map(load_metric, ("robustness", "spare_units"))))
+PROTOCOL = Suite("review", About.of(__doc__), TABLE, is_wanted, REVIEWER, is_met)
 
 if __name__ == "__main__":
     main(PROTOCOL)

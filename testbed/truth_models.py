@@ -7,6 +7,7 @@ import json
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.utilities import tracr
 
 from circuit_assay.common.api.arguments import circuit_of
-from circuit_assay.common.circuits.circuit import Circuit
+from circuit_assay.common.circuits.circuit import Circuit, Role
 from circuit_assay.common.prompts.pairs import Pair
 from circuit_assay.common.settings import DEFAULT_PROMPTS
 from circuit_assay.common.tasks.task import Task
@@ -29,6 +30,9 @@ HEADS_PER_TRUE_HEAD = 50  # in each layer, so that about 2% of random circuits h
 DECOYS = 3  # of each true head
 SPARE = 4  # dimensions of the stream that nothing reads
 KEY_SHARE = 0.05  # of the embedding's power, from which a frequency counts as a key one
+
+# Each program with the level at which it is whole. In `pattern`, the last letter reaches the answer through MLPs alone.
+PROGRAMS = dict.fromkeys(("hist", "sort", "reverse", "rare", "shift", "frequency"), "heads") | {"pattern": "nodes"}
 
 Claims = Callable[[random.Random], dict[str, Circuit]]
 
@@ -99,8 +103,8 @@ class Known:
         np.testing.assert_array_equal(own.argmax(1), answers[rows])
 
 
-def compiled(folder: Path, name: str, n_heads: int | None = None, last_token: str | None = None) -> Known:
-    """Load a Tracr program, and pad it. With `last_token`, all prompts and twins end in that."""
+def compiled(folder: Path, name: str, n_heads: int | None = None) -> Known:
+    """Load a Tracr program, and pad it."""
     about, arrays = json.loads((folder / f"{name}.json").read_text()), dict(np.load(folder / f"{name}.npz"))
     params: dict[str, dict[str, np.ndarray]] = {}
     for module, part in (key.split(":") for key in arrays if ":" in key):
@@ -120,13 +124,13 @@ def compiled(folder: Path, name: str, n_heads: int | None = None, last_token: st
 
     # Where a head puts all its attention from the last token on one token, Tracr's own pattern says on which.
     patterns = {f"source_{part.name}": arrays["attention"][part.layer, :, part.index] for part in heads}
-    kept = np.ones(len(arrays["tokens"]), bool)
-    if last_token:
-        embeds_it = weights["tok_embed.weight"][:, about["residual_labels"].index(f"tokens:{last_token}")]
-        kept = arrays["tokens"][:, -1] == int(embeds_it.argmax())
-    labels = {label: pattern.argmax(1)[kept] for label, pattern in patterns.items() if pattern.max(1).min() > 0.99}
+    labels = {label: pattern.argmax(1) for label, pattern in patterns.items() if pattern.max(1).min() > 0.99}
     outputs = set(weights["head.weight"].any(0).nonzero().flatten().tolist())
-    true = _claim_of(parts, outputs, set(labels))
+    true = _claim_of(parts, outputs, set(labels), PROGRAMS[name])
+
+    def with_all_decoys(role: Role) -> Role:
+        added = (head(real.layer, slot) for real in role.heads for slot in decoys[real])
+        return replace(role, nodes=(*role.nodes, *added))
 
     def false(rng: random.Random) -> dict[str, Circuit]:
         role = rng.choice([role for role in true.roles if role.heads])
@@ -134,6 +138,7 @@ def compiled(folder: Path, name: str, n_heads: int | None = None, last_token: st
         decoy = head(real.layer, rng.choice(decoys[real]))
         with_decoy = tuple(replace(r, nodes=(real, decoy)) if r == role else r for r in true.roles)
         claims = {"decoy instead": true.with_stand_ins({real: decoy}), "decoy added": replace(true, roles=with_decoy)}
+        claims["mostly decoys"] = replace(true, roles=tuple(map(with_all_decoys, true.roles)))
         return claims | ({"lacks a part": without(true, role.name)} if len(heads) > 1 else {})
 
     shape = {key: getattr(config, key) for key in ("n_layers", "d_head", "d_mlp", "n_ctx", "d_vocab", "d_vocab_out")}
@@ -141,7 +146,7 @@ def compiled(folder: Path, name: str, n_heads: int | None = None, last_token: st
     known = Known(
         shape | {"n_heads": n_heads, "d_model": config.d_model + SPARE},
         _padded(weights, heads, n_heads, config),
-        Lookup(arrays["tokens"][kept], arrays["answers"][kept], labels),
+        Lookup(arrays["tokens"], arrays["answers"], labels),
         true,
         false,
     )
@@ -179,7 +184,7 @@ def _parts(weights: dict[str, torch.Tensor], n_layers: int, d_head: int) -> Iter
             yield _Part(layer, None, {"": used(weights[f"{mlp}.fc_in.weight"])}, writes)
 
 
-def _claim_of(parts: list[_Part], outputs: set[int], labels: set[str]) -> Circuit:
+def _claim_of(parts: list[_Part], outputs: set[int], labels: set[str], level: str) -> Circuit:
     """Each part is a role, and a pathway joins two parts if one reads what the other writes."""
     pathways = [{"sender": part.name, "receiver": "logits"} for part in parts if part.writes & outputs]
     for sender, receiver in combinations(parts, 2):
@@ -197,7 +202,7 @@ def _claim_of(parts: list[_Part], outputs: set[int], labels: set[str]) -> Circui
             role["attends_to"] = sorted(labels & {f"source_{part.name}"})
         if last == [part]:
             role["variable"] = "output"
-    return circuit_of({"level": "heads", "roles": roles, "pathways": pathways})
+    return circuit_of({"level": level, "roles": roles, "pathways": pathways})
 
 
 def _decoy_slots(index: int, n_compiled: int) -> range:
@@ -259,13 +264,14 @@ def addition(folder: Path, where: str) -> Known:
         others = rng.sample(true, len(true) - 1)
         # A decoy is a frequency that the model does not use, without what it shares with the key ones.
         span = np.linalg.qr(np.concatenate(true).T)[0]
-        unused = waves[rng.choice([frequency for frequency in shares if frequency not in keys])].numpy()
-        decoy = unused - unused @ span @ span.T
+        unused = rng.sample([frequency for frequency in shares if frequency not in keys], DECOYS * len(keys))
+        decoy, *more = (wave - wave @ span @ span.T for wave in waves[unused].numpy())
         return {
             "evenly random": claim([numbers.normal(size=one.shape) for one in true]),
             "lacks a part": claim(others),
             "decoy instead": claim([*others, decoy]),
             "decoy added": claim([*true, decoy]),
+            "mostly decoys": claim([*true, decoy, *more]),
         }
 
     known = Known(about["config"], weights, Lookup(tokens, answers, {}), claim([waves[k].numpy() for k in keys]), false)
@@ -274,14 +280,7 @@ def addition(folder: Path, where: str) -> Known:
 
 
 MODELS: dict[str, Callable[[Path], Known]] = {
-    "hist": lambda folder: compiled(folder, "hist"),
-    "sort": lambda folder: compiled(folder, "sort"),
-    "reverse": lambda folder: compiled(folder, "reverse"),
-    "rare": lambda folder: compiled(folder, "rare"),
-    "pattern": lambda folder: compiled(folder, "pattern"),
-    "addition-neurons": lambda folder: addition(folder, "neurons"),
-    "addition-embedding": lambda folder: addition(folder, "embedding"),
-    # These two show why a true claim can fail.
-    "pattern-same-end": lambda folder: compiled(folder, "pattern", last_token="c"),
-    "sort-16-heads": lambda folder: compiled(folder, "sort", n_heads=16),
+    **{name: partial(compiled, name=name) for name in PROGRAMS},
+    **{f"addition-{where}": partial(addition, where=where) for where in ("neurons", "embedding")},
+    **{f"{name}-16-heads": partial(compiled, name=name, n_heads=16) for name in PROGRAMS},
 }

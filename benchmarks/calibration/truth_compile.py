@@ -29,6 +29,8 @@ PROGRAMS = {
     "reverse": (lib.make_reverse(rasp.tokens), product("abcd", repeat=LENGTH)),
     "pattern": (lib.detect_pattern(rasp.tokens, "abc"), product("abcdefgh", repeat=LENGTH)),
     "rare": (lib.make_count_less_freq(1), product("abcd", repeat=LENGTH)),
+    "shift": (lib.shift_by(2, rasp.tokens), product("abcd", repeat=LENGTH)),
+    "frequency": (lib.make_sort_freq(LENGTH), product("abcd", repeat=LENGTH)),
 }
 
 

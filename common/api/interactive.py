@@ -164,6 +164,10 @@ class _Loaded(Evaluator):
         self.experiment, self._caching = experiment, False
         self.quantities: dict[str, Quantities | None] = {}  # by metric
 
+    def can_draw_more(self, spec: PromptSpec) -> bool:
+        is_as_drawn = self.experiment.sampler is not None and self.experiment.only_rows is None
+        return is_as_drawn and super().can_draw_more(spec)
+
     def _experiment(self, metric: Metric, specs: Sequence[PromptSpec]) -> Experiment:
         return self.experiment
 

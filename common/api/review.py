@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..evaluation.results import Answer, Report
+from ..evaluation.results import Answer, Conclusion, Report
 from ..report.review import subject_of_review
 
 
@@ -21,6 +21,16 @@ class Review:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Review, (self.to_dict(),)
+
+    @property
+    def conclusion(self) -> Conclusion | None:
+        """It is "supported", "not_supported", "depends" or "unsettled", and None for a review of version 0.2."""
+        return self._report.reviews[0].conclusion
+
+    @property
+    def summary(self) -> str | None:
+        """The sentence that the review opens with, which gives the conclusion and its reason."""
+        return self._report.reviews[0].summary
 
     @property
     def answers(self) -> dict[str, Answer]:
@@ -45,7 +55,7 @@ class Review:
 
     def __repr__(self) -> str:
         words = (f"{name} {answer.word}" for name, answer in self.answers.items() if answer.word)
-        return f"<Review: {', '.join(words)}>"
+        return f"<Review{f' ({self.conclusion})' if self.conclusion else ''}: {', '.join(words)}>"
 
     def _repr_html_(self) -> str:
         from ..report.page import template

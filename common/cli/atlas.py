@@ -18,7 +18,7 @@ from ..report.groups import groups_of
 from ..report.terminal.progress import TerminalReporter
 from ..report.terminal.scorecard import show_atlas
 from ..settings import Topic
-from .command import command_frame, exit_status
+from .command import INTERRUPTED, command_frame, exit_status
 from .documents import write_documents
 from .flags import DEBUG, HTML, Flag, path
 from .outputs import check_outputs
@@ -55,6 +55,8 @@ def atlas(*, circuits: list[str] | None, out_dir: Path | None, html: Path | None
                 reports.append(run(_AUDIT, replace(settings, circuit=name), reporter))
             if out_dir:
                 writer.write(out_dir / f"{name}.json", reports[-1].model_dump_json(indent=1) + "\n", "--out-dir")
+            if exit_status(reports) == INTERRUPTED:
+                break
         show_atlas(groups_of(reports))
         write_documents(reports, {"--html": html}, writer)
     raise typer.Exit(exit_status(reports))

@@ -20,7 +20,7 @@ from .documents import kind_of, write_documents, write_plots
 from .flags import DOCUMENT_FLAGS, RESULT_FLAGS, Flag, path, switch, with_flags
 from .outputs import Writer, check_outputs
 
-CHECK_FAILED, BAD_INPUT, METRIC_BROKE = 1, 2, 3
+CHECK_FAILED, BAD_INPUT, METRIC_BROKE, INTERRUPTED = 1, 2, 3, 130
 _PLOT: Flag = ("plot", path("Draw the result: a .pdf, .svg or .png."), None)
 
 
@@ -51,7 +51,7 @@ def command_frame() -> Iterator[Writer]:
 def run_script(script: Script, args: Sequence[str] | None = None, name: str | None = None) -> None:
     is_met, check_text = script.is_met if isinstance(script, Suite) else None, "every threshold and verdict passes"
     if is_met:
-        check_text = "the claim is needed and enough, and no answer is no"
+        check_text = "the claim is needed and enough, and no answer but those to `choices` and `lean` is no"
     written = DOCUMENT_FLAGS if isinstance(script, Suite) else [_PLOT]
 
     def command(*, json: bool, out: Path | None, check: bool, debug: bool, **flags: Any) -> None:
@@ -81,7 +81,11 @@ def run_script(script: Script, args: Sequence[str] | None = None, name: str | No
 
 
 def exit_status(reports: Sequence[Report], check_failed: bool = False) -> int:
-    if any(result.outcome == "error" for report in reports for result in report.results):
+    reviews = [review for report in reports for review in report.reviews]
+    if any(review.interrupted for review in reviews):
+        return INTERRUPTED
+    results = [*(report.results for report in reports), *(review.further_results for review in reviews)]
+    if any(result.outcome == "error" for some in results for result in some):
         return METRIC_BROKE
     return CHECK_FAILED if check_failed else 0
 

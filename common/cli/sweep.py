@@ -36,6 +36,8 @@ _AXES = {
     "revisions": "Revisions of each model.",
     "tasks": "Tasks or task files.",
     "seeds": "Seeds.",
+    "scores": "Scores, in place of --score.",
+    "ablations": "Ablations, in place of --ablation. A metric that takes none runs once.",
     "metrics": "Metrics and protocols, or audit for all.",
 }
 _SET_BY_AXES = ("model", "revision", "tasks", "seed")
@@ -61,14 +63,14 @@ SWEEP_FLAGS: list[Flag] = [
 
 
 def sweep(*, context: typer.Context, grid: Path | None, out_dir: Path, **flags: Any) -> None:
-    """Run metrics over models, revisions, tasks and seeds. A second run does only what is missing or outdated."""
+    """Run metrics over a grid of models, tasks and choices. A second run does only what is missing or outdated."""
     with command_frame() as writer:
         wanted = Resources(**{field.name: flags.pop(field.name) for field in fields(Resources)})
         file = validate(GridFile, read_document(grid), str(grid)) if grid else GridFile()
         axes = {name: list(split(flags.pop(name) or getattr(file, name))) for name in _AXES}
         scripts = scripts_named(axes["metrics"])
-        settings = _shared_settings(file, flags, context, _flags_for(*scripts))
-        cells = cells_of(file.model_copy(update=axes), scripts, settings, out_dir.resolve())
+        settings = _shared_settings(file, flags, context, known := _flags_for(*scripts))
+        cells = cells_of(file.model_copy(update=axes), scripts, settings, known, out_dir.resolve())
         make_folder(out_dir, "--out-dir")
         summary = out_dir / "summary.csv"
         for settings in {cell.settings.tasks: cell.settings for cell in cells}.values():

@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -44,6 +45,7 @@ P = ParamSpec("P")
 Key = TypeVar("Key", bound=Hashable)
 
 PerPrompt = NDArray[np.floating]  # with prompts along the first axis
+Reading = Callable[[Batch], Callable[[Tensor], Tensor]]  # for a batch, what turns its runs' outputs into scores
 
 
 class Engine(Chunker):
@@ -57,24 +59,30 @@ class Engine(Chunker):
         records: RecordCache,
         reporter: Reporter,
         given_bases: dict[Latent, Basis],
+        relatives: "WeakSet[Engine]",
     ) -> None:
         super().__init__(model, prompts, records, reporter)
         self._choice, self.given_bases, self.score = choice, given_bases, prompts.score
         self._means = Means(model, self.examples, self._twin_values, records.budget // 2, self._other_vectors)
         self._known: dict[Rows, dict[Hashable, PerPrompt]] = defaultdict(dict)
         self._readouts: list[tuple[Batch, Readout]] = []  # the last few
+        self._scored_with = [self]  # whose scores are read from every run that this one makes
+        self.first_look = self  # or the engine whose prompts this one has more of
+        self._relatives = relatives
+        relatives.add(self)
         if choice.changes_for(self._longest):
             records.clear()
 
     @classmethod
     def start(cls, model: Model, prompts: Prompts, backend: str, batch_size: int | None, reporter: Reporter) -> Self:
         choice = BackendChoice(backend, model, reporter.notice)
-        return cls(model, prompts, choice, RecordCache(model.device, model.bytes_per_token, batch_size), reporter, {})
+        records = RecordCache(model.device, model.bytes_per_token, batch_size)
+        return cls(model, prompts, choice, records, reporter, {}, WeakSet())
 
     def on(self, prompts: Prompts, bases: Mapping[Latent, Basis] | None = None) -> "Engine":
         """Return an engine for other prompts or bases, with the same back end and within the same memory."""
         given = dict(bases) if bases else self.given_bases
-        return Engine(self.model, prompts, self._choice, self.records, self.reporter, given)
+        return Engine(self.model, prompts, self._choice, self.records, self.reporter, given, self._relatives)
 
     def scored_by(self, score: Scoring) -> "Engine":
         """Return an engine that reads another score from the same records and means."""
@@ -83,7 +91,16 @@ class Engine(Chunker):
         other = copy(self)
         other.prompts, other.score = replace(self.prompts, score=score), score
         other._known, other._readouts, other._memo = defaultdict(dict), [], {}
+        other._scored_with, other.first_look = [other], other
+        self._relatives.add(other)
         return other
+
+    def scored_by_each(self, scores: Sequence[Scoring]) -> list["Engine"]:
+        """Return an engine for each score. Whatever one of them runs, the others read too, so a score costs no run."""
+        engines = list(map(self.scored_by, scores))
+        for engine in engines:
+            engine._scored_with = engines
+        return engines
 
     @property
     def backend(self) -> Backend:
@@ -94,10 +111,33 @@ class Engine(Chunker):
     def scores(self, runs: Sequence[Intervention], rows: Rows) -> list[PerPrompt]:
         """Return each run's score on each of these prompts. The runs that are new are computed together."""
         known, new = self._recall(runs, rows)
+        for fewer in self._on_fewer_prompts() if new and rows == self.prompts.rows else ():
+            theirs = [(k, own) for k, own in fewer._known[fewer.prompts.rows].items() if isinstance(k, Intervention)]
+            if begun := {run: own for run in new for other, own in theirs if run.begins_with(other)}:
+                rest = rows[len(fewer.examples) :]
+                ends = self.scores(list(begun), rest) if rest else [np.empty(0)] * len(begun)
+                known.update((run, np.append(begun[run], end)) for run, end in zip(begun, ends, strict=True))
+                new = [run for run in new if run not in begun]
         if new:
-            table = self.per_prompt(rows, lambda batch: self.run(batch, new).T)
-            known.update(zip(new, table.T.astype(np.float64), strict=True))
+            table = self.per_prompt(rows, lambda batch: self.run(batch, new, self._all_readouts).transpose(0, 1))
+            for engine, own in zip(self._scored_with, table.T.astype(np.float64), strict=True):
+                engine._known[rows].update(zip(new, own, strict=True))
         return [known[run] for run in runs]
+
+    def _on_fewer_prompts(self) -> list["Engine"]:
+        """List the engines on the first of these prompts, the longest first. A user's score may read a row's cells."""
+        alike = (
+            other
+            for other in self._relatives
+            if other is not self and other.score == self.score and other.given_bases is self.given_bases
+        )
+        is_drawn = not self.examples[0].cells
+        found = [one for one in alike if is_drawn and list(one.examples) == list(self.examples[: len(one.examples)])]
+        return sorted(found, key=lambda other: -len(other.examples))
+
+    def _all_readouts(self, batch: Batch) -> Callable[[Tensor], Tensor]:
+        readouts = [engine.readout(batch) for engine in self._scored_with]
+        return lambda outputs: torch.stack([read(outputs) for read in readouts], dim=-1)
 
     def read(
         self, reading: Callable[Concatenate[Self, Rows, P], PerPrompt], rows: Rows, *args: P.args, **kwargs: P.kwargs
@@ -124,12 +164,12 @@ class Engine(Chunker):
 
     # Runs on one batch
 
-    def run(self, batch: Batch, runs: Sequence[Intervention]) -> Tensor:
+    def run(self, batch: Batch, runs: Sequence[Intervention], readout: Reading | None = None) -> Tensor:
         """Return the runs' scores. These are not remembered, and may carry gradients."""
         found, done = {}, Progress(self.done, 1 / len(runs))
         for source in dict.fromkeys(run.base for run in runs):
             base = (editor := self.editor(batch, source)).base
-            read = self.readout(base.batch)
+            read = (readout or self.readout)(base.batch)
             if (plain := Intervention(source)) in runs:
                 found[plain] = read(base.output[None])[0]
                 done(1)

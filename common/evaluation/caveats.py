@@ -9,13 +9,13 @@ from ..caveat import Caveat, coded
 from ..errors import NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
 from ..stats.arithmetic import Array
+from ..stats.estimates import ROUNDING
 
 LEAST_ACCURACY = 0.65
 LEAST_PROMPTS = 10  # with fewer, a 95% interval holds the truth far less often: half the time with two
 _OUTLYING = 15  # median absolute deviations, or about ten standard deviations
 _CARRIED = 0.25  # of the mean
 _NAMED = 5
-_ROUNDING = 1e-5
 
 
 def accuracy_of(experiment: Experiment) -> float | None:
@@ -59,7 +59,7 @@ def why_no_pass(experiment: Experiment, n_distinct: int, reads_score: bool) -> s
 def _reversed_gap(experiment: Experiment) -> str | None:
     """Shares of a negative gap look just like those of a positive one."""
     with suppress(NonFinite):
-        if (gap := experiment.gap.point) < -_ROUNDING:
+        if (gap := experiment.gap.point) < -ROUNDING:
             twins = ", or the prompts and twins," * experiment.prompts.has_twins
             return (
                 f"The {experiment.prompts.called} score {-gap:.3g} below {_baseline(experiment)}, so nothing passes. "

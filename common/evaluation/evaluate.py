@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ..caveat import Caveat, coded
@@ -38,6 +38,9 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
     circuit, partner = experiment.circuit if metric.circuit == "required" else NO_CIRCUIT, experiment.partner
     task = f"{experiment.name}+{partner.name}" if partner else experiment.name
     blank = metric.result(model=experiment.model.name, task=task, n_prompts=experiment.n_prompts)
+    if count := metric.n_prompts:
+        usual = replace(metric, n_prompts=None)
+        return attempted(blank, lambda _: evaluate(usual, experiment.extended(count)), experiment.reporter)
     if circuit.roles:
         blank.circuit, blank.heads_claimed = circuit.name, (len(circuit.heads), len(experiment.graph.heads))
         blank.level, blank.free = experiment.level.name, list(map(str, circuit.free))
@@ -78,7 +81,7 @@ def attempted(blank: MetricResult, fill: Callable[[MetricResult], Evaluation], r
 
 def filled(result: MetricResult, measurement: Measurement, quantities: Quantities) -> Evaluation:
     result.quantities, result.intervals = quantities.values_and_intervals()
-    result.layout = quantities.layout
+    result.layout, result.band = quantities.layout, quantities.band()
     result.value, result.ci = result.quantities[result.headline], result.intervals[result.headline]
     result.reading = measurement.reading() if measurement.reading else None
     result.n_prompts = measurement.n_items or result.n_prompts
@@ -88,6 +91,7 @@ def filled(result: MetricResult, measurement: Measurement, quantities: Quantitie
 
 def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> Evaluation:
     reporter, label = experiment.reporter, f"{metric.name} on {result.task}"
+    label += f", {experiment.n_prompts} prompts" * (experiment.engine.first_look is not experiment.engine)
     subtracted = metric.null is not None and metric.null.subtracted
     if subtracted and experiment.settings.n_null == 0:
         raise NotApplicable("The value is measured against random circuits. Set --n-null above 0.")

@@ -18,6 +18,7 @@ from ..settings import Settings, Topic
 from ..stats.arithmetic import Array
 from ..stats.estimates import Estimate, Sample
 from .appearance import USUAL, Appearance
+from .evidence import Evidence
 from .keywords import Flags, Keyword, arguments_for, by_flag, keywords_of, shared
 from .results import MetricResult, ReviewResult
 
@@ -137,6 +138,7 @@ class Metric:
     # How it is run this time
     file: str | None = None  # a user's script, as they named it
     value_only: bool = False  # its details are left out, and so cost no runs
+    n_prompts: int | None = None  # at a later look, so many of the task's prompts in place of the experiment's
     only_opens_null: bool = False  # a sequential null ends at the first random circuit that can be scored
 
     @property
@@ -278,6 +280,15 @@ Assay = Metric | Protocol
 
 
 @dataclass(frozen=True)
+class Reviewer:
+    """Makes a review of one task's results."""
+
+    answer: Callable[[Evidence], ReviewResult]
+    metrics: Sequence[Metric]  # of the first answers, as they are measured again at later looks
+    afterwards: Sequence[Metric]  # these are measured only once the first answers are known
+
+
+@dataclass(frozen=True)
 class Suite:
     """A table of metrics and protocols that share one model and its runs, and the review that is made of them."""
 
@@ -286,8 +297,7 @@ class Suite:
     scripts: Sequence[Assay]
     # It is given a script's name, the results so far on the same task, and whether the prompt is a graph's own.
     is_wanted: Callable[[str, Sequence[MetricResult], bool], bool]
-    # It is given one task's results, and whether the claim is known to have been chosen on other prompts.
-    review: Callable[[Sequence[MetricResult], bool], ReviewResult]
+    reviewer: Reviewer
     is_met: Callable[[ReviewResult], bool] | None = None  # what --check asks, in place of every threshold and verdict
     quick: tuple[int, int] | None = None  # the prompts and the random circuits of a first look, if it offers one
     file: None = None
@@ -297,12 +307,16 @@ class Suite:
         return self.name
 
     @property
+    def parts(self) -> Sequence[Assay]:
+        return [*self.scripts, *self.reviewer.afterwards]
+
+    @property
     def table(self) -> Sequence[tuple[Metric, Threshold | None]]:
-        return [row for script in self.scripts for row in script.table]
+        return [row for script in self.parts for row in script.table]
 
     @property
     def keywords(self) -> tuple[Keyword, ...]:
-        keywords = tuple(keyword for script in self.scripts for keyword in script.keywords)
+        keywords = tuple(keyword for script in self.parts for keyword in script.keywords)
         if not self.quick:
             return keywords
         text = "Use {} prompts and {} random circuits, for a first look.".format(*self.quick)
@@ -310,7 +324,7 @@ class Suite:
 
     @property
     def flags(self) -> Flags:
-        return shared(*(name for script in self.scripts for name in script.flags)) | by_flag(self.keywords)
+        return shared(*(name for script in self.parts for name in script.flags)) | by_flag(self.keywords)
 
 
 class Study:

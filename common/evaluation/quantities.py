@@ -10,7 +10,7 @@ from ..errors import InputError, NotApplicable
 from ..experiment.measurement import Measurement
 from ..stats.effects import Effect
 from ..stats.estimates import Estimate, Sample, prepare
-from ..stats.intervals import intervals
+from ..stats.intervals import Interval, band, intervals
 from .results import Placement
 
 _NOTABLE = 0.1  # of the gap: smaller effects may cancel without misleading anyone
@@ -68,6 +68,15 @@ class Quantities:
             },
         )
 
+    def band(self) -> list[list[Interval | None]] | None:
+        """For a map, return the band that holds all its cells together, in the shape of the map."""
+        grid = self.by_key.get("values")
+        cells = [cell for cell in _estimates([grid]) if _value(cell) is not None] if isinstance(grid, _Cells) else []
+        if not (cells and (found := band(cells))):
+            return None
+        of_cell = dict(zip(cells, found, strict=True))
+        return [list(map(of_cell.get, row)) for row in self.by_key["values"]]
+
     def cancellation_warnings(self, gap: Estimate) -> Iterator[str]:
         def cancels(effect: Any) -> bool:
             if not isinstance(effect, Effect):
@@ -82,6 +91,11 @@ class Quantities:
                 yield (
                     f"Effects cancel across prompts in {where}: the mean absolute effect is over twice the signed mean."
                 )
+
+
+def plain_numbers(measurement: Measurement) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the quantities and their intervals as a result would hold them, for a metric that judges intervals."""
+    return Quantities("value", measurement).values_and_intervals()
 
 
 def _estimates(quantities: Iterable[Any]) -> Iterator[Estimate]:

@@ -15,6 +15,7 @@ SCHEMA_VERSION = 1
 Outcome = Literal["pass", "fail", "report", "not_applicable", "error", "skipped"]
 Verdict = Literal["pass", "fail", "incomplete"]
 Word = Literal["yes", "no", "unclear"]
+Conclusion = Literal["supported", "not_supported", "depends", "unsettled"]
 
 
 class _Strict(BaseModel):
@@ -133,6 +134,13 @@ class MetricResult(_Strict):
     n_templates_held_out: int = 0  # further templates of the task, which these prompts never use
     no_pass: str | None = None  # why it cannot pass, whatever its value
     by_construction: bool = False  # the value could be no other, so no threshold is applied
+    band: list[list[tuple[float, float] | None]] | None = None  # of a map: it holds all its cells together
+
+    @property
+    def standing_out(self) -> list[tuple[int, int]]:
+        """The row and the column of each cell of a map whose band does not hold 0."""
+        cells = (((row, column), own) for row, each in enumerate(self.band or ()) for column, own in enumerate(each))
+        return [where for where, own in cells if own and not own[0] <= 0 <= own[1]]
 
     def warn(self, caveats: Iterable[Caveat], first: bool = False) -> None:
         """Add warnings after the others, or before them. Copies of the result keep their own."""
@@ -183,7 +191,10 @@ class Answer(_Strict):
     measure: str | None = None  # what the value is, in plain words
     value: float | None = None
     ci: tuple[float, float] | None = None
-    threshold: float | None = None  # which the interval must lie above
+    threshold: float | None = None
+    comparison: Literal[">", ">=", "<=", "<"] = ">"  # how the interval, or a value that has none, must lie to it
+    straddles: bool = False  # it is unclear since its interval holds the threshold, so more prompts may settle it
+    n_prompts: int | None = None
     control: str | None = None
     detail: str | None = None  # further figures
     doubt: str | None = None  # why it is unclear, and what would settle it
@@ -197,6 +208,11 @@ class ReviewResult(_Strict):
     answers: list[Answer]
     warnings: list[str] = []
     assumes: str | None = None  # what the answers rest on, and we could not check
+    conclusion: Conclusion | None = None
+    summary: str | None = None  # the conclusion and its reason, in one sentence
+    planned_looks: list[int] = []  # their numbers of prompts, if the intervals are widened to hold over them all
+    further_results: list[MetricResult] = []  # of the looks after the first, in their order
+    interrupted: bool = False
 
 
 class Seconds(_Strict):

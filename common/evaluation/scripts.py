@@ -55,10 +55,15 @@ def assay_flags(*others: Script) -> Flags:
     return shared(*SHARED_FLAGS) | by_flag(keyword for script in scripts for keyword in script.keywords)
 
 
+def built_in_metric(name: str) -> Metric | None:
+    return next(
+        (metric for script in all_scripts().values() for metric, _ in script.table if metric.name == name), None
+    )
+
+
 def appearance_of(result: MetricResult) -> Appearance:
     """Return what the built-in metric of its name declares. A result that holds nothing has nothing to show."""
-    metrics = (metric for script in all_scripts().values() for metric, _ in script.table if result.quantities)
-    return next((metric.shown for metric in metrics if metric.name == result.metric), USUAL)
+    return metric.shown if result.quantities and (metric := built_in_metric(result.metric)) else USUAL
 
 
 def in_protocols(name: str) -> Any:

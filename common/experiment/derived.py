@@ -1,6 +1,7 @@
 """Prompts and donors that are made from an engine's own. Each is made once, and shared by all circuits."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,32 @@ def contrasted(engine: "Engine") -> "Engine":
 @remembered
 def scored_by(engine: "Engine", score: Scoring) -> "Engine":
     return engine.scored_by(score)
+
+
+@remembered
+def scored_by_each(engine: "Engine", scores: tuple[Scoring, ...]) -> list["Engine"]:
+    return engine.scored_by_each(scores)
+
+
+@remembered
+def extended(engine: "Engine", sampler: Sampler, count: int) -> "Engine":
+    """Return so many of the task's prompts, or all that it has. The engine's own come first, and keep their scores."""
+    more = engine.on(engine.prompts.others(engine.prompts.name, sampler.sample(count, or_fewer=True)))
+    more.first_look = engine.first_look
+    return more
+
+
+def apart(engine: "Engine", examples: Sequence[Example]) -> "Engine":
+    """Searches on the same prompts share an engine, also from one look to the next, so that none is made twice."""
+    made, texts = _apart(engine.first_look), tuple(example.texts for example in examples)
+    if texts not in made:
+        made[texts] = engine.on(replace(engine.prompts, examples=examples, numbers=()))
+    return made[texts]
+
+
+@remembered
+def _apart(engine: "Engine") -> dict[object, "Engine"]:
+    return {}
 
 
 @remembered
@@ -91,6 +118,8 @@ def resamples_twins(engine: "Engine", sampler: Sampler | None, seed: int) -> boo
     """Where the pairs all point one way, another prompt holds the same cause, and only its twin can take that away."""
     if not engine.prompts.has_twins:
         return False
+    if engine.first_look is not engine:  # every look must answer the same question
+        return resamples_twins(engine.first_look, sampler, seed)
     sources = engine.clean, engine.twin, _prompts_of(engine, sampler, frozenset(), seed)
     clean, twin, other = (own.mean() for own in engine.scores(list(map(Intervention, sources)), engine.prompts.rows))
     return bool(clean > twin and clean - other < _LEAST_LOST * (clean - twin))

@@ -31,6 +31,7 @@ from . import derived
 if TYPE_CHECKING:
     from ..engine.engine import Engine
     from ..models.model import Model
+    from .inputs import PromptSpec
 
 _LEAST_UNIVERSE = 0.1  # of the gap
 
@@ -50,7 +51,7 @@ class Experiment:
     settings: Settings
     circuit: Circuit = NO_CIRCUIT
     level: Level = HEADS
-    task: Task | None = None
+    spec: "PromptSpec | None" = None  # what its prompts were made from
     sampler: Sampler | None = None  # if the prompts were drawn from the task, so that more can be
     only_rows: Rows | None = None  # None is all the engine's prompts
     max_prompts: int | None = None  # also of the other prompts that a metric turns to, such as held-out ones
@@ -78,6 +79,10 @@ class Experiment:
     @property
     def name(self) -> str:
         return self.prompts.name
+
+    @property
+    def task(self) -> Task | None:
+        return self.spec.task if self.spec else None
 
     @property
     def reporter(self) -> Reporter:
@@ -334,7 +339,12 @@ class Experiment:
         """Return the experiment on further prompts of its task that share no text with its own, if there are enough."""
         if not self.sampler or len(others := self.sampler.apart(purpose, count, self.examples)) < max(least, 1):
             return None
-        return replace(self, engine=self.engine.on(replace(self.prompts, examples=others, numbers=())), only_rows=None)
+        return replace(self, engine=derived.apart(self.engine, others), only_rows=None)
+
+    def extended(self, count: int) -> Self:
+        """Return the experiment on so many prompts of its task, or on all that there are, which begin with its own."""
+        more = self.on_engine(derived.extended(self.engine, self.require_sampler(), count))
+        return replace(more, sampler=self.sampler, settings=replace(self.settings, n_prompts=count))
 
     def on_own_engine(self, rows: Iterable[int], variable: str | None = None) -> Self:
         """Keep these rows, and let no other serve as a donor or a shuffled twin, or count in a mean."""
@@ -342,6 +352,10 @@ class Experiment:
 
     def scored_by(self, score: Scoring) -> Self:
         return self if self.engine.score == score else replace(self, engine=derived.scored_by(self.engine, score))
+
+    def scored_by_each(self, scores: Iterable[Scoring]) -> list[Self]:
+        """Return the experiment under each score. A run that they have in common is made once."""
+        return [replace(self, engine=engine) for engine in derived.scored_by_each(self.engine, tuple(scores))]
 
     def on_engine(self, engine: "Engine") -> Self:
         """Return the same circuit on another engine's prompts."""

@@ -69,6 +69,7 @@ class PromptSpec:
     n_rows: int | None = None  # of the user's, before --n-prompts took the first
     chosen_score: Score | None = None  # by the answers that prompts without twins have, if no score was named
     graph: PinnedGraph | None = None  # if they are the one prompt of this attribution graph
+    is_further: bool = False  # whether a metric turns to them, as to a control. A task may then have too few prompts
 
     @classmethod
     def of(cls, task: Task) -> "PromptSpec":
@@ -91,17 +92,17 @@ class Inputs:
     prompt_rows: Sequence[Mapping[str, Any]] = ()  # the prompts in memory, as a result stores them
 
 
-def read_controls(names: Sequence[str], settings: Settings) -> list[PromptSpec]:
+def read_controls(names: Sequence[str], settings: Settings, every_column: bool = False) -> list[PromptSpec]:
     def control(name: str) -> PromptSpec:
         if Path(name).suffix.lower() in ("", ".yaml", ".yml"):
-            return PromptSpec.of(find_task(name))
+            return replace(PromptSpec.of(find_task(name)), is_further=True)
         score = PromptSpec(name, None).score(settings)
         pairs = read_pairs(
             Path(name),
             score=score,
             columns=settings.columns,
             encoding=settings.encoding,
-            every_column=False,
+            every_column=every_column,
             needs_twins=not settings.twins,
         )
         if len(pairs) > MAX_PROMPTS:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from ..settings import OptionKind, Settings
 from .experiment import Experiment
@@ -26,3 +26,6 @@ class Option:
     kind: OptionKind = "value"
     check: Callable[[Any, Settings, Collection[str]], object] | None = None
     fits: Callable[[Any, Experiment], object] | None = None
+
+
+Ablation = Annotated[Literal["twin", "mean", "resample", "zero"], Option("What stands in for a unit's value.")]

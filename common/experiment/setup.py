@@ -55,10 +55,9 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
     return _experiment(engine, spec, sampler, settings)
 
 
-def set_up_beside(engine: "Engine", spec: PromptSpec, settings: Settings, plain: bool = False) -> Experiment:
-    """Set one up on other prompts, with the engine's model and memory. `plain` ones are put into no chat template."""
-    encoder = engine.prompts.encoder.plain if plain else engine.prompts.encoder
-    prompts, sampler = _prompts(spec, encoder, settings, engine.reporter)
+def set_up_beside(engine: "Engine", spec: PromptSpec, settings: Settings, encoder: Encoder | None = None) -> Experiment:
+    """Set one up on other prompts, with the engine's model and memory, and by default with its encoder."""
+    prompts, sampler = _prompts(spec, encoder or engine.prompts.encoder, settings, engine.reporter)
     return _experiment(engine.on(prompts), spec, sampler, settings)
 
 
@@ -152,7 +151,8 @@ def _prompts(
     if spec.pairs is None:
         assert spec.task is not None
         sampler = Sampler(spec.task, encoder, settings.seed, skip_unequal=settings.skip_unequal)
-        examples = sampler.sample(settings.n_prompts or DEFAULT_PROMPTS, or_fewer=not settings.n_prompts)
+        or_fewer = spec.is_further or not settings.n_prompts
+        examples = sampler.sample(settings.n_prompts or DEFAULT_PROMPTS, or_fewer=or_fewer)
         return Prompts(spec.name, examples, score, encoder, _noticed(_aligned(examples), reporter)), sampler
     caveats: list[str] = []
     examples = encode_rows(spec.pairs, encoder, settings.skip_unequal, caveats.append)
@@ -189,7 +189,7 @@ def _noticed(caveats: Iterable[str], reporter: Reporter) -> tuple[str, ...]:
 def _experiment(engine: "Engine", spec: PromptSpec, sampler: Sampler | None, settings: Settings) -> Experiment:
     prompts = engine.prompts
     caveats = *coded("model", model_caveats(engine.model, prompts.encoder)), *coded("prompts", prompts.caveats)
-    experiment = Experiment(engine, settings, task=spec.task, sampler=sampler, caveats=caveats)
+    experiment = Experiment(engine, settings, spec=spec, sampler=sampler, caveats=caveats)
     if not spec.chosen_score or spec.chosen_score.is_contrast:
         return experiment
     lacking = "wrong answers" if spec.chosen_score.needs_answers else "answers"

@@ -33,6 +33,7 @@ class DirectionLevel(Level):
     name = "directions"
     unit = "direction"
     ranks_units = False
+    survives_zeros = False
     needs_labels = True
 
     read: Mapping[VectorSource, Sequence[Direction]] = field(default_factory=dict)

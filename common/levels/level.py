@@ -36,6 +36,7 @@ class Level(ABC):
     is_of_graph: ClassVar[bool] = False
     has_few_units: ClassVar[bool] = False  # so few that each can be patched by itself where there is no gradient
     ranks_units: ClassVar[bool] = True  # whether it has a list of units, which discovery and diagnosis go through
+    survives_zeros: ClassVar[bool] = True  # whether a score still means something with all its units at 0
     needs_labels: ClassVar[bool] = False  # whether prompts that lack the claim's positions are refused
     proposes_roles: ClassVar[bool] = False  # whether discovery can
     most_listed: ClassVar[float] = 200  # a claim of more units gets its details by role or by layer

@@ -14,6 +14,7 @@ from ..interventions import Fill
 from ..levels.pinned import PinnedLevel
 from ..prompts.scores import OwnScore
 from ..runs import Run
+from ..stats.effects import Effect
 from ..units.sites import Site
 
 if TYPE_CHECKING:
@@ -83,6 +84,10 @@ def sites_by_role(experiment: Experiment) -> dict[str, list[Site]]:
     return {
         role.name: [circuit.pinned_graph.site(pin) for pin in pins if pin.role == role.name] for role in circuit.roles
     }
+
+
+def scaling_effect(experiment: Experiment, sites: list[Site], multiplier: float, freeze_attention: bool) -> Effect:
+    return experiment.clean.scale(sites, multiplier).with_attention(freeze_attention) - experiment.clean
 
 
 class Link(NamedTuple):

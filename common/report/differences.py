@@ -58,7 +58,10 @@ def of_results(stored: Report, new: Report) -> Iterator[str]:
             where = f"{protocol.protocol.upper()} on {protocol.task}"
             yield f"The verdict of {where} was {protocol.verdict} and is {verdict}."
     words = {(review.task, answer.name): answer.word for review in new.reviews for answer in review.answers}
+    conclusions = {review.task: review.conclusion for review in new.reviews}
     for review in stored.reviews:
+        if review.conclusion and (conclusion := conclusions.get(review.task)) != review.conclusion:
+            yield f"On {review.task}, the conclusion was {review.conclusion} and is {conclusion}."
         for answer in review.answers:
             if (word := words.get((review.task, answer.name), answer.word)) != answer.word:
                 yield f"On {review.task}, the answer to “{answer.question}” was {answer.word} and is {word}."

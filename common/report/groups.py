@@ -16,6 +16,7 @@ from ..files.documents import MAX_JSON_BYTES
 from ..files.text import read_text
 from .numbers import about_dictionaries, level_of, rows_taken
 
+USUAL_ABLATION = "twin"
 _IN_LABEL = {"model": "{}", "revision": "revision {}", "task": "{}", "rows": "{} rows"}  # the others only if they vary
 
 
@@ -36,6 +37,10 @@ class ResultGroup:
 
     def of(self, protocol: str | None) -> list[MetricResult]:
         return [result for result in self.results if result.protocol == protocol]
+
+    @property
+    def last_looks(self) -> list[MetricResult]:
+        return list({result.metric: result for result in self.review.further_results}.values()) if self.review else []
 
     @property
     def counted(self) -> list[ProtocolResult]:
@@ -140,6 +145,9 @@ def _identity(report: Report, task: str, circuit: dict[str, Any]) -> dict[str, s
         "level": next((result.level for result in report.results if result.task == task and result.level), ""),
         "seed": str(config.get("seed", "")),
         "positions": str(config.get("positions") or ""),
+        "score": str(config.get("score") or ""),
+        # A metric that takes no ablation stores the usual one too, and belongs with those that have it.
+        "ablation": "" if config.get("ablation") in (None, USUAL_ABLATION) else str(config["ablation"]),
     }
 
 

@@ -83,11 +83,13 @@ def _numbers(noun: str, numbers: set[int]) -> str:
     return f"{noun}{'s' * bool(others)} {', '.join(map(str, ordered))}"
 
 
-def subject_of(result: MetricResult, config: Mapping[str, Any]) -> str:
-    """Name the model, the prompts and the claim that a result is about."""
+def subject_of(result: MetricResult, config: Mapping[str, Any], most: int = 0) -> str:
+    """Name the model, the prompts and the claim that a result is about. Later looks took up to `most` prompts."""
     model = f"{result.model} at revision {config['revision']}" if config.get("revision") else result.model
     prompts = "1 prompt" if result.n_prompts == 1 else f"{result.n_prompts} prompts"
-    if rows := rows_taken(config):
+    if most > result.n_prompts:
+        prompts = f"{result.n_prompts} to {most} prompts"
+    elif rows := rows_taken(config):
         prompts = f"{rows} prompts" if result.n_prompts == config["n_prompts"] else f"{prompts} from {rows} rows"
     claim = [f"circuit {result.circuit} at {result.positions} positions", level_of(result)] if result.circuit else []
     return ", ".join([model, result.task, prompts, *claim])

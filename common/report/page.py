@@ -17,7 +17,7 @@ from .figures.choice import figures_of
 from .figures.strips import evidence, strip
 from .groups import ResultGroup
 from .numbers import about_dictionaries, interval, number, value_of
-from .review import HEADERS, cells_of, explanation_of
+from .review import HEADERS, about_looks, cells_of, explanation_of
 
 
 def to_html(groups: Sequence[ResultGroup]) -> str:
@@ -45,6 +45,7 @@ def template(name: str) -> Template:
         "review_headers": HEADERS,
         "review_cells": cells_of,
         "explanation_of": explanation_of,
+        "about_looks": about_looks,
         "figures_of": figures_of,
         "appearance_of": appearance_of,
         "rows_of": lambda table: zip(*(column.cells for column in table.columns), strict=True),

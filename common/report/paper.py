@@ -10,7 +10,7 @@ from pylatexenc.latexencode import unicode_to_latex
 from ..errors import InputError
 from ..evaluation.results import Report, ReviewResult
 from ..evaluation.scripts import in_protocols
-from .review import HEADERS, cells_of, explanation_of, subject_of_review
+from .review import HEADERS, about_looks, cells_of, explanation_of, subject_of_review
 
 _BIBLIOGRAPHY = "circuit-assay-review"
 # pylatexenc has names for other characters too, such as Cyrillic ones, but they need packages that may be missing.
@@ -52,7 +52,8 @@ def to_markdown(reports: Sequence[Report]) -> str:
     sections, paragraphs = _sections(reports), []
     for review, title, methods in sections:
         rows = [HEADERS, ["---"] * len(HEADERS), *(map(_markdown, cells_of(answer)) for answer in review.answers)]
-        paragraphs += [f"## {_markdown(title)}", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+        paragraphs += [f"## {_markdown(title)}", *([f"**{_markdown(review.summary)}**"] if review.summary else [])]
+        paragraphs.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
         paragraphs.append("\n".join(f"- **{_markdown(a)}** {_markdown(b)}" for a, b in _notes(review)))
         paragraphs.append("**Methods.** " + _joined(methods, _markdown, lambda one: one.label and f" ({one.label})"))
     return "\n\n".join([*paragraphs, f"```bibtex\n{_bibtex(sections)}\n```\n"])
@@ -66,8 +67,9 @@ def to_latex(reports: Sequence[Report]) -> str:
     lines += [r"\usepackage{amsmath,amssymb,booktabs,tabularx}", r"\begin{document}", ""]
     for review, title, methods in sections:
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (HEADERS, *map(cells_of, review.answers)))
-        lines += [r"\begin{table}[h!]", r"\small", rf"\caption{{{_latex(title)}.}}", r"\smallskip"]
-        lines += [r"\begin{tabularx}{\linewidth}{@{}>{\raggedright\arraybackslash}Xlrll@{}}", r"\toprule", header]
+        opening = rf"\textbf{{{_latex(review.summary)}}} " if review.summary else ""
+        lines += [r"\begin{table}[h!]", r"\small", rf"\caption{{{opening}{_latex(title)}.}}", r"\smallskip"]
+        lines += [r"\begin{tabularx}{\linewidth}{@{}>{\raggedright\arraybackslash}Xlrlrl@{}}", r"\toprule", header]
         lines += [r"\midrule", *rows, r"\bottomrule", r"\end{tabularx}", r"\smallskip\footnotesize", ""]
         lines += [rf"\emph{{{_latex(label)}}} {_latex(text)}" for label, text in _notes(review)]
         lines += [r"\end{table}", "", r"\paragraph{Methods.}"]
@@ -88,7 +90,8 @@ def _sections(reports: Sequence[Report]) -> list[_Section]:
 
 
 def _notes(review: ReviewResult) -> Iterator[tuple[str, str]]:
-    yield from ((answer.question, explanation_of(answer)) for answer in review.answers)
+    yield from ((answer.question, explanation_of(answer, review)) for answer in review.answers)
+    yield from (("Intervals.", note) for note in [about_looks(review)] if note)
     yield from (("Warning.", warning) for warning in review.warnings)
 
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..evaluation.results import MetricResult
-from .groups import ResultGroup
+from ..evaluation.scripts import built_in_metric
+from .groups import USUAL_ABLATION, ResultGroup
 
 _IDENTITY = ("model", "revision", "task", "circuit", "seed")
 TIDY_COLUMNS = (
     *(*_IDENTITY, "protocol", "metric", "quantity", "item", "value", "ci_low", "ci_high", "n_prompts"),
     *("null_mean", "null_p95", "p_value", "comparison", "threshold", "outcome", "reason", "level"),
+    *("score", "ablation"),
 )
 
 
@@ -25,10 +27,20 @@ def to_csv(groups: Sequence[ResultGroup], details: bool = True) -> str:
 
 def tidy_rows(groups: Sequence[ResultGroup], details: bool) -> Iterator[dict[str, Any]]:
     for group in groups:
-        yield from (group.identity | row for result in group.results for row in _rows(result, details))
+        for result in group.results:
+            identity = group.identity | {"ablation": _ablation_of(result, group)}
+            yield from (identity | row for row in _rows(result, details))
         for protocol in group.protocols:
             row = protocol.model_dump(include={"protocol", "p_value", "reason"})
             yield group.identity | row | {"quantity": "verdict", "outcome": protocol.verdict}
+
+
+def _ablation_of(result: MetricResult, group: ResultGroup) -> str:
+    """It is empty for a built-in metric that takes none."""
+    if not (metric := built_in_metric(result.metric)):
+        return group.identity["ablation"]
+    takes_one = any(keyword.name == "ablation" for keyword in metric.keywords)
+    return (group.identity["ablation"] or USUAL_ABLATION) if takes_one else ""
 
 
 def _rows(result: MetricResult, details: bool) -> Iterator[dict[str, Any]]:
@@ -56,6 +68,9 @@ def _cells(result: MetricResult) -> Iterator[dict[str, Any]]:
     for row, values, bounds in zip(found["rows"], found["values"], result.intervals["values"], strict=True):
         for column, value, own in zip(found["columns"], values, bounds, strict=True):
             yield _cell("values", f"{row} {column}", value, own)
+    for row, values, band in zip(found["rows"], found["values"], result.band or (), strict=False):
+        for column, value, own in zip(found["columns"], values, band, strict=True):
+            yield _cell("band", f"{row} {column}", value, own)
 
 
 def _cell(quantity: str, item: str, value: Any, bounds: Sequence[float] | None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from ..errors import NonFinite, NotApplicable
 from .arithmetic import Arithmetic, Array
 from .populations import DRAWS, OF_ITEMS, OF_TEMPLATES, TEMPLATE_DRAWS, Population
 
-_ROUNDING = 1e-5  # scores that differ by less may differ only by rounding
+ROUNDING = 1e-5  # scores that differ by less may differ only by rounding
 
 Needs = dict[tuple[Population, Hashable], None]  # an ordered set
 Condition = Callable[[], str | None]  # gives the reason why a number has no meaning, if there is one
@@ -198,7 +198,7 @@ class Estimate(Arithmetic["Estimate"]):
         """A t-test at 5% on the bootstrap's standard error."""
         from scipy.special import stdtrit
 
-        if abs(self.point) < _ROUNDING or self.n < 2:
+        if abs(self.point) < ROUNDING or self.n < 2:
             return False
         error = np.nanstd(self.at(OF_ITEMS)) * np.sqrt(self.n / (self.n - 1))
         return bool(abs(self.point) > stdtrit(self.n - 1, 0.975) * error)

@@ -1,4 +1,4 @@
-"""A sweep's grid. A cell is one model, revision, task and seed; it is one job, and has one file for each script."""
+"""A sweep's grid. A cell has one value of each axis. It is one job, and has one file for each script."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..evaluation.keywords import Flags, settings_from
 from ..evaluation.metric import Assay, Suite
 from ..evaluation.results import Report
 from ..evaluation.running import fingerprints
@@ -30,6 +31,8 @@ class GridFile(Schema):
     revisions: Names = []
     tasks: Names = []
     seeds: Names = []
+    scores: Names = []
+    ablations: Names = []
     metrics: Names = []
     flags: dict[str, Any] = {}
 
@@ -40,10 +43,7 @@ class Cell:
 
     settings: Settings
     files: dict[str, Path]  # by what `find_script` takes
-
-    @property
-    def label(self) -> str:
-        return _label(self.settings)
+    label: str
 
     def report(self, script: str) -> Report | None:
         """None if it is missing or damaged, or a metric in it broke."""
@@ -63,30 +63,52 @@ def scripts_named(names: Sequence[str]) -> list[Assay]:
     return list(dict.fromkeys(script for name in names for script in _scripts(name)))
 
 
-def cells_of(grid: GridFile, scripts: Sequence[Assay], shared: Settings, folder: Path) -> list[Cell]:
+def cells_of(grid: GridFile, scripts: Sequence[Assay], shared: Settings, known: Flags, folder: Path) -> list[Cell]:
+    """A script that an axis changes nothing for, as one that takes no ablation, runs at its first value alone."""
     if not all(re.fullmatch(r"\d{1,10}", seed) for seed in grid.seeds):
         raise InputError(f"--seeds must be whole numbers, not {', '.join(grid.seeds)}.")
+    if grid.ablations and not any(keyword.name == "ablation" for script in scripts for keyword in script.keywords):
+        raise InputError("--ablations: none of these metrics takes an ablation. Leave it out.")
     axes: list[Sequence[Any]] = [
         grid.models or [shared.model],
         grid.revisions or [shared.revision],
         [(task,) for task in grid.tasks] or [shared.tasks],
         list(map(int, grid.seeds)) or [shared.seed],
     ]
-    if prod(map(len, axes)) > MAX_CELLS:
-        raise InputError(f"The grid has {prod(map(len, axes)):,} cells; the limit is {MAX_CELLS:,}. Split it.")
-    inputs, cells = {tasks: read_inputs(replace(shared, tasks=tasks)) for tasks in axes[2]}, []
-    newest = cache(newest_commit)  # of an adapter's base
+    varied = {name: values for name, values in (("score", grid.scores), ("ablation", grid.ablations)) if values}
+    if (count := prod(map(len, (*axes, *varied.values())))) > MAX_CELLS:
+        raise InputError(f"The grid has {count:,} cells; the limit is {MAX_CELLS:,}. Split it.")
+    choices = [dict(zip(varied, values, strict=True)) for values in product(*map(dict.fromkeys, varied.values()))]
+    newest, cells = cache(newest_commit), []  # of an adapter's base
+    inputs = cache(lambda tasks, score: read_inputs(replace(shared, tasks=tasks, score=score)))
     for model, revision, tasks, seed in product(*map(dict.fromkeys, axes)):
-        settings, files = replace(shared, model=model, revision=revision, tasks=tasks, seed=seed), {}
-        for script in scripts:
-            # Other flags or other content in the input files give another name, so no stale file counts as done.
-            asked = [fingerprints.of_question(m, inputs[tasks].specs, inputs[tasks], settings) for m, _ in script.table]
-            asked += [fingerprints.of_script(script.file)] if script.file else []
-            weights = fingerprints.of_weights(model, revision, newest) if Path(model).is_dir() else None
-            name = re.sub(r"[^\w.-]+", "_", f"{_label(settings)[-120:]} {script.name}").lstrip("._-")
-            files[script.file or script.name] = folder / f"{name}-{fingerprints.digest(weights, *asked)[:10]}.json"
-        cells.append(Cell(settings, files))
+        weights = fingerprints.of_weights(model, revision, newest) if Path(model).is_dir() else None
+        questions = set[tuple[Assay, str]]()
+        for choice in choices:
+            settings = settings_from(
+                choice, known, replace(shared, model=model, revision=revision, tasks=tasks, seed=seed)
+            )
+            label = " ".join([*filter(None, (model, revision, *tasks)), f"seed {seed}", *choice.values()])
+            files, read = {}, inputs(tasks, settings.score)
+            for script in scripts:
+                # Other flags or other content in the input files give another name, so no stale file counts as done.
+                asked = [fingerprints.of_question(metric, read.specs, read, settings) for metric, _ in script.table]
+                asked += [fingerprints.of_script(script.file)] if script.file else []
+                digest, name = (
+                    fingerprints.digest(weights, *asked),
+                    re.sub(r"[^\w.-]+", "_", f"{label[-120:]} {script.name}"),
+                )
+                if (script, digest) not in questions and _takes(script, choice):
+                    questions.add((script, digest))
+                    files[script.file or script.name] = folder / f"{name.lstrip('._-')}-{digest[:10]}.json"
+            cells += [Cell(settings, files, label)] if files else []
     return cells
+
+
+def _takes(script: Assay, choice: dict[str, str]) -> bool:
+    """Say whether the script has no ablation at all, or has this one among its own."""
+    keywords = [keyword for keyword in script.keywords if keyword.name in choice]
+    return not keywords or any(keyword.accepts(choice[keyword.name]) for keyword in keywords)
 
 
 def _scripts(name: str) -> list[Assay]:
@@ -94,11 +116,7 @@ def _scripts(name: str) -> list[Assay]:
     if isinstance(script, Suite):
         if script.is_met:  # Its scripts are cut to its questions, and a job would find the whole ones by their names.
             raise InputError(f"{script.name} cannot be swept. Name its metrics, or audit.")
-        return [part for part in script.scripts if script.is_wanted(part.name, (), False)]
+        return [part for part in script.parts if script.is_wanted(part.name, (), False)]
     if not isinstance(script, Assay):
         raise InputError(f"{script.name} has no task or circuit, so it cannot be swept. Run it in a shell loop.")
     return [script]
-
-
-def _label(settings: Settings) -> str:
-    return " ".join(filter(None, (settings.model, settings.revision, *settings.tasks, f"seed {settings.seed}")))

@@ -24,7 +24,7 @@ def set_aside(cells: Iterable[Cell], scripts: Sequence[Assay]) -> int:
     """Moves them into a folder beside the others, so that they are run again and not lost. Returns how many."""
     count, newest, listing = 0, cache(newest_commit), cache(_by_label)
     for cell in cells:
-        for script in scripts:
+        for script in (script for script in scripts if (script.file or script.name) in cell.files):
             own = cell.files[script.file or script.name]
             # Other code may have given the same question another digest, so its files are known by their flags.
             for file in listing(own.parent).get(_label_of(own), ()):

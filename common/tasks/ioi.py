@@ -1,7 +1,9 @@
 """Indirect object identification (Wang et al. 2022, arXiv 2211.00593). The templates are model-written."""
 
+from collections.abc import Mapping
+
 from ..prompts.encoding import Encoder
-from ..prompts.pairs import Pair
+from ..prompts.pairs import Character, Pair
 from .task import TEMPLATE, Domains, Task, Values, fill
 from .words import NAMES, OBJECTS, PLACES
 
@@ -55,12 +57,16 @@ class IOI(Task):
         subject, indirect_object, twin_s1, twin_io, twin_s2 = names = [values[slot] for slot in _NAME_SLOTS]
         if len(set(names)) < len(names):
             return None
-        template = values[TEMPLATE].replace("{both}", _ORDERS[values["position"]])
-        clean, positions = fill(template, {**values, "S1": subject, "IO": indirect_object, "S2": subject})
-        twin, _ = fill(template, {**values, "S1": twin_s1, "IO": twin_io, "S2": twin_s2})
+        clean, positions = _with_names(values, subject, indirect_object, subject)
+        twin, _ = _with_names(values, twin_s1, twin_io, twin_s2)
         return Pair(
             clean, twin, (indirect_object,), (subject,), positions={k: positions[k] for k in ("s1", "io", "s2")}
         )
+
+    def other_twins(self, values: Values) -> Mapping[str, str]:
+        """The other name is repeated, so the twin has the opposite answer, where the usual one has none."""
+        subject, indirect_object = values["subject"], values["indirect_object"]
+        return {"swapped": _with_names(values, subject, indirect_object, indirect_object)[0]}
 
     def source_for(self, base: Values, variable: str) -> Values:
         """Only the variable points at the base's other name: by its place, or by being that name."""
@@ -72,6 +78,11 @@ class IOI(Task):
         """The names stay where they are, and the other one is repeated."""
         swapped = {"subject": base["indirect_object"], "indirect_object": base["subject"]}
         return {**base, **swapped, "position": _other_position(base)}
+
+
+def _with_names(values: Values, s1: str, io: str, s2: str) -> tuple[str, dict[str, Character]]:
+    template = values[TEMPLATE].replace("{both}", _ORDERS[values["position"]])
+    return fill(template, {**values, "S1": s1, "IO": io, "S2": s2})
 
 
 def _other_position(values: Values) -> str:

@@ -117,10 +117,12 @@ class Sampler:
                 return example
         return None
 
-    def build(self, values: Values) -> Example | None:
+    def build(self, values: Values, twin: str | None = None) -> Example | None:
+        """`twin` names one of the task's other kinds of twin."""
         pair = self.task.render(values, self._encoder)
         if pair is None:
             return None
+        pair = replace(pair, twin=self.task.other_twins(values)[twin]) if twin else pair
         where = pair.where or f"A prompt of the task {self.task.name}"
         example = self._encoder.encode(replace(pair, template=values[TEMPLATE], variables=values, where=where))
         is_skipped = self._skips_unequal and len(example.clean.tokens) != len(example.twin.tokens)

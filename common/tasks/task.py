@@ -39,6 +39,10 @@ class Task(ABC):
     def render(self, values: Values, encoder: Encoder) -> Pair | None:
         """Return the pair for these values, or None if they do not go together."""
 
+    def other_twins(self, values: Values) -> Mapping[str, str]:
+        """Return by their names the further kinds of twin that the task's literature uses."""
+        return {}
+
     def answers_for_label(self, label: str) -> Answers | None:
         """Return the answers of a row that gives a label in their place, if the task has such labels."""
         return None

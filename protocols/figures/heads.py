@@ -27,7 +27,14 @@ from circuit_assay.common.report.figures.canvas import (
     draw_curve,
     mesh,
 )
-from circuit_assay.common.report.figures.maps import LONGEST, draw_grid, height_of, label_axes
+from circuit_assay.common.report.figures.maps import (
+    LONGEST,
+    add_legend,
+    draw_grid,
+    height_of,
+    label_axes,
+    mark_standing_out,
+)
 from circuit_assay.common.report.groups import ResultGroup
 from circuit_assay.common.report.labels import plain
 from circuit_assay.unstable import MetricResult, Node, parse_node
@@ -56,10 +63,11 @@ def attention(result: MetricResult, group: ResultGroup) -> Iterator[Plot]:
 
 def _head_map(result: MetricResult, inside: Sequence[Node]) -> Figure:
     effects = {parse_node(name): effect or 0 for name, effect in result.quantities["effect_per_head"].items()}
-    last = max(effects)
-    grid = np.array(list(effects.values())).reshape(last.layer + 1, last.head + 1)
+    grid = np.full((1 + max(effects).layer, 1 + max(node.head for node in effects)), np.nan)
+    for node, effect in effects.items():
+        grid[node.layer, node.head] = effect
     figure = canvas(TEXT_WIDTH, min(9, 1.2 + 0.27 * max(5, len(grid))))
-    axes, largest = figure.subplots(), abs(grid).max() or 1
+    axes, largest = figure.subplots(), np.nanmax(abs(grid)) or 1
     cells = mesh(axes, grid, cmap=DIVERGING, vmin=-largest, vmax=largest)
     for head in inside:
         axes.add_patch(Rectangle((head.head - 0.44, head.layer - 0.44), 0.88, 0.88, fill=False, edgecolor=INK))
@@ -67,7 +75,7 @@ def _head_map(result: MetricResult, inside: Sequence[Node]) -> Figure:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(16, integer=True))
     outline = Rectangle((0, 0), 1, 1, fill=False, edgecolor=INK, label="in the circuit")
-    figure.legend(handles=[outline], loc="outside upper right", handlelength=1)
+    add_legend(figure, [outline, *mark_standing_out(axes, result, result.standing_out)])
     colour_bar(figure, cells, [axes], "share of the gap lost")
     return figure
 

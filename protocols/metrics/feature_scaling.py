@@ -45,7 +45,7 @@ def measure(
     clean, sites = experiment.clean, experiment.sites()
 
     def change(own: list[Site]) -> Effect:
-        return clean.scale(own, multiplier).with_attention(freeze_attention) - clean
+        return supernodes.scaling_effect(experiment, own, multiplier, freeze_attention)
 
     value, before = change(sites), clean.score.mean()
     against = repr(about["wrong_answer"]) if about.get("wrong_answer") else "the rest"

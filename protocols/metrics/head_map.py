@@ -14,6 +14,7 @@ Source: Vig et al. 2020; Wang et al. 2022.
 import numpy as np
 
 from circuit_assay import Experiment, Measurement, Site, Table, across, main, metric, shown_as
+from circuit_assay.unstable import maps
 
 PROMPTS = 16
 MATTERS, INERT = 0.05, 0.01
@@ -43,6 +44,7 @@ def measure(experiment: Experiment) -> Measurement:
             f"it: {', '.join(missing()) or 'none'}. Heads in it that do nothing alone: {', '.join(inert()) or 'none'}."
         ),
         n_items=few.n_prompts,
+        grid=maps.grid_of_heads(effects, maps.meaning("noise")),
     )
 
 

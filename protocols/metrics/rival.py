@@ -59,12 +59,12 @@ class Rival(NamedTuple):
 def _rival_of(experiment: Experiment) -> Rival:
     experiment.require_gap()
     if experiment.level.ranks_units:
-        return _of_units(*_split(experiment.with_circuit(experiment.circuit.everywhere())))
-    return _of_direction(*_split(experiment))
+        return _of_units(*apart_for_search(experiment.with_circuit(experiment.circuit.everywhere())))
+    return _of_direction(*apart_for_search(experiment))
 
 
-def _split(experiment: Experiment) -> tuple[Experiment, Experiment]:
-    """A task makes further prompts. A file gives up to half of its distinct ones."""
+def apart_for_search(experiment: Experiment) -> tuple[Experiment, Experiment]:
+    """Return prompts to rank on, and others to test on. A task makes further ones, and a file gives up to half."""
     count = min(_SEARCH_PROMPTS, experiment.n_prompts)
     if others := experiment.drawn_apart("rival", count, least=count / 2):
         return others, experiment

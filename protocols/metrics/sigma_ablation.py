@@ -2,7 +2,8 @@
 
 The circuit is ablated in four ways: to zero, to the mean, by resampling and from the twin. The ways differ in strength,
 so each effect is a share of what the same ablation of all heads costs. The value is 1 minus the coefficient of
-variation of the four shares, and 0 if their mean is under 0.2.
+variation of the four shares, and 0 if their mean is under 0.2. A direction that is set to zero is held against the
+mean of its whole vector, since no model survives a stream of zeros.
 
 Establishes: that the effect is not an artefact of one kind of ablation.
 
@@ -25,8 +26,9 @@ LEAST_EFFECT = 0.2
 @metric("sigma_ablation", "A04.1", passes=above(0.5), null=Null(prompts=16), cost=4.4)
 def measure(experiment: Experiment) -> Measurement:
     clean, donors = experiment.clean, {kind: experiment.ablation(kind) for kind in KINDS}
+    of_all = donors | ({} if experiment.level.survives_zeros else {"zero": donors["mean"]})
     effects = {
-        kind: (clean - clean.patch(experiment.sites(), donor)).share_of(experiment.universe_effect(donor))
+        kind: (clean - clean.patch(experiment.sites(), donor)).share_of(experiment.universe_effect(of_all[kind]))
         for kind, donor in donors.items()
     }
     mean = across(np.mean, effects.values())

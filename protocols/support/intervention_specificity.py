@@ -46,5 +46,6 @@ def _candidates(
     found = []
     for task in (task for task in DEFAULT_TASKS if not task.mechanisms & mechanisms):
         with suppress(InputError):  # This tokenizer cannot express the task.
-            found.append(set_up_beside(engine, PromptSpec.of(task), settings, plain=True))
+            spec = PromptSpec(task.name, task, is_further=True)
+            found.append(set_up_beside(engine, spec, settings, engine.prompts.encoder.plain))
     return found

@@ -58,6 +58,9 @@ def test_a_failed_job_is_listed_and_stops_no_other(cli, grid, plant_folder, tmp_
         (["--metrics", "psee"], "Did you mean 'pse'"),
         (["--metrics", "review"], "cannot be swept"),
         (["--seeds", "a"], "whole numbers"),
+        (["--scores", "logit_diff,logits"], "score: Input should be"),
+        (["--ablations", "twin,means"], "Did you mean 'mean'"),
+        (["--ablations", "mean", "--metrics", "pse"], "none of these metrics takes an ablation"),
         (["--tasks", "nope"], "Unknown task"),
     ],
 )
@@ -246,3 +249,20 @@ def test_a_real_slurm_gives_a_job_its_whole_minute(cli, grid, plant_folder, monk
     start = time.monotonic()
     _, _, err = cli(*grid, "--executor", "slurm", "--models", plant_folder(planted.chain), "--minutes", 1)
     assert ("timed out at its limit of 1 min" in err, time.monotonic() - start > 60) == (True, True)
+
+
+@pytest.mark.usefixtures("jobs_in_process")
+def test_a_sweep_varies_the_score_and_the_ablation(cli, grid, plant_folder, start, tmp_path):
+    axes = "--scores", "logit_diff,prob_diff", "--ablations", "zero,twin", "--metrics", "mediation_v2,faithfulness"
+    flags = *grid, "--models", plant_folder(planted.shares), *axes
+    assert cli(*flags)[0] == 0
+    rows = csv.DictReader((tmp_path / "out" / "summary.csv").open())
+    found = [((row["metric"], row["score"], row["ablation"]), float(row["value"])) for row in rows]
+    expected = {}
+    for score in ("logit_diff", "prob_diff"):
+        subject = start(planted.shares, score=score, n_null=0)
+        expected["faithfulness", score, ""] = subject.measure("faithfulness").value
+        for kind in ("zero", "twin"):
+            expected["mediation_v2", score, kind] = subject.measure("mediation_v2", ablation=kind).value
+    assert (dict(found), len(found)) == (near(expected), 6)
+    assert "4 of 4 jobs are already done" in cli(*flags)[2]

@@ -179,6 +179,8 @@ def test_a_killed_audit_resumes_with_the_same_numbers(cli, on_chain, cache_folde
     assert {r["metric"] for r in whole["results"]} | {
         "compare",
         "specificity_on_text",
+        "direct_path",
+        "supernode_effects",
         "responses",
         "feature_scaling",
         "graph_agreement",

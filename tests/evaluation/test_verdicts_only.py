@@ -120,6 +120,7 @@ def test_an_audit_that_is_stopped_has_shown_its_verdicts_so_far(cli, on_chain, m
 VERDICT_SECONDS = {"a03": 84, "a06": 21, "a10": 26, "a04": 12, "a01": 19, "a05": 31, "a02": 17, "a11": 45}
 DETAIL_SECONDS = {"mediation": 20, "head_map": 16, "a01": 19, "a02": 148, "a03": 17, "a04": 9, "a05": 18, "a11": 26}
 DETAIL_SECONDS |= {"atp_star": 6, "ex03": 49, "hypothesis_tests": 37, "diagnose": 41, "completeness": 5, "rival": 12}
+DETAIL_SECONDS |= {"robustness": 9, "spare_units": 7}
 
 
 def test_the_time_left_is_about_right_at_the_pace_of_a_real_audit(cli, on_chain, monkeypatch):

@@ -241,3 +241,11 @@ def test_a_sentiment_direction_of_gpt2_has_the_values_of_plain_hooks():
     patched = edited(reference, vector, lambda x, d, m: x + m("adjective") * (d - x) @ projector(rows).float())
     assert result["value"] * float(subject.gap) == pytest.approx((reference.scores() - patched).mean(), abs=2e-3)
     assert result["null"]["p_value"] <= 0.05
+
+
+def test_a04_passes_the_planted_direction_and_not_one_that_the_model_leaves_unread(on_planted):
+    true, unread = (
+        on_planted(planted.directions().vector(name)).measure("sigma_ablation", n_null=0) for name in ("a", "g3")
+    )
+    assert (true.outcome, unread.outcome, unread.value) == ("pass", "fail", 0)
+    assert on_planted(true_direction()).measure("a04").outcome == "pass"

@@ -11,8 +11,10 @@ from transformers import AutoModelForCausalLM
 import circuit_assay
 from circuit_assay.common.prompts.pairs import Example, Text
 from circuit_assay.common.prompts.positions import aligned_positions
+from circuit_assay.common.report.groups import read_report
 from circuit_assay.common.units.graph import stream
 from testbed import planted, tiny
+from testbed.simulations import NOISES, marked_cells
 from tests.helpers import MIXED, experiment, near, own_scores, result_of
 
 BACKENDS = pytest.mark.parametrize("backend", ["fast", "hooks"])
@@ -229,3 +231,21 @@ def test_from_python(start):
     assert result.to_frame("row").loc[1, 0] == near(1) and result.plot().axes and "<table>" in result._repr_html_()
     with pytest.raises(ValueError, match="method"):
         subject.measure("atp_star", method="exact")
+
+
+@pytest.mark.parametrize("noise", ["normal", "heavy tails"])
+def test_a_map_of_noise_is_rarely_marked_and_a_true_cell_is(noise):
+    rng = np.random.default_rng(0)
+    maps = [NOISES[noise](rng, (50, 40)) for _ in range(100)]
+    # Of 40 cells, one or more has a plain 95% interval that misses 0 in most maps.
+    assert sum(bool(marked_cells(one)) for one in maps) <= 5
+    assert all(7 in marked_cells(one + 2 * (np.arange(40) == 7)) for one in maps[:10])
+
+
+def test_the_planted_cells_stand_out_in_the_result_the_terminal_and_the_csv(cli, on_chain, plant_folder, tmp_path):
+    flags = *on_chain[2:], "--model", plant_folder(planted.shares), "--out", tmp_path / "r.json"
+    screen = cli("run", "path_map", *flags)[1]
+    (result,) = read_report(tmp_path / "r.json").results
+    assert (result.standing_out, re.findall(r"(\S+)\*", screen)) == ([(0, 0), (1, 1), (2, 2)], ["0.60", "0.30", "0.10"])
+    cli("report", tmp_path / "r.json", "--csv", tmp_path / "r.csv")
+    assert ",band,0 0,0.6" in (tmp_path / "r.csv").read_text().replace("0.59999", "0.6")

@@ -14,10 +14,11 @@ from transformers import AutoModelForCausalLM
 
 import circuit_assay
 from circuit_assay import Review
+from circuit_assay.common.evaluation.evidence import Evidence
 from circuit_assay.common.evaluation.results import Report
 from circuit_assay.common.report.groups import groups_of, read_report
 from circuit_assay.common.report.page import to_html
-from circuit_assay.protocols.support.review.answers import review_of
+from circuit_assay.protocols.support.review.conclusion import review_of
 from circuit_assay.protocols.support.unrelated_text import unrelated_text
 from testbed import ROOT, planted
 from tests.helpers import near
@@ -53,9 +54,10 @@ def words(review):
 def test_a_true_claim_gets_yes_and_a_wrong_one_no(reviewed, heads, needed, enough, rival):
     found = reviewed(heads=heads)
     assert [words(found)[name] for name in ("task", "enough", "rival")] == ["yes", enough, rival]
-    # Any random circuit with one head of the chain is needed as much, so a true claim cannot stand out by that alone.
-    assert words(found)["needed"] == ("unclear" if needed == "yes" else "no")
-    assert found.answers["needed"].value == near(float(needed == "yes")) and words(found)["wordings"] != "yes"
+    # Any random circuit with one head of the chain is needed as much, so only the whole chain stands out.
+    assert words(found)["needed"] == ("unclear" if needed != enough else needed)
+    assert found.answers["needed"].value == near(float(needed == "yes"))
+    assert (words(found)["wordings"] == "yes") == (found.conclusion == "supported") == (enough == "yes")
 
 
 def parallel():
@@ -104,7 +106,7 @@ def test_the_further_prompts_are_those_that_would_shrink_the_interval_enough(rev
         (0.4, (0.3, 0.5), "no", ""),
     ]:
         needed.value, needed.ci = value, ci
-        answer = review_of(results, True).answers[1]
+        answer = review_of(Evidence(results)).answers[1]
         assert (answer.word, doubt in (answer.doubt or "")) == (word, True)
 
 
@@ -116,7 +118,8 @@ def test_the_weakest_group_is_the_one_that_the_claim_does_not_serve(reviewed):
     rows = [row | {"variable:word": "on"} for row in ROWS[:24]]
     rows += [row | {"clean": row["clean"].replace("on", "hot"), "variable:word": "hot"} for row in ROWS[:12]]
     weakest = reviewed(split, "L0H0", prompts=rows, n_null=0).answers["weakest"]
-    assert weakest.value == near(0) and "“word=hot”, with 12" in weakest.detail and "hot w" in weakest.detail
+    assert (weakest.value, weakest.n_prompts) == (near(0), 12)
+    assert "“word=hot”" in weakest.measure and "hot w" in weakest.detail
 
 
 @pytest.mark.parametrize(

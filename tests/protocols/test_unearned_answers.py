@@ -77,7 +77,10 @@ def test_the_review_and_the_paper_show_every_warning_about_the_inputs(start):
 def test_a_warning_about_one_row_names_it(start):
     answers, warnings, _ = review_of(start(planted.chain, CHAIN, prompts=planted.rows()[:16], n_null=19))
     (few,) = (warning for warning in warnings if "distinct prompts" in warning)
-    assert few.startswith(f"For “{answers['rival'].question}” only: With only 8") and answers["task"].word == "yes"
+    assert (
+        few.startswith(f"For “{answers['rival'].question}” and “Is it lean?” only: With only 8")
+        and answers["task"].word == "yes"
+    )
 
 
 def test_a_position_that_only_some_rows_lack_is_refused(start):
@@ -96,8 +99,8 @@ def test_pairs_that_all_point_one_way_are_resampled_from_their_twins(start, leve
     mixed = planted.varied_rows(96, 0)
     one_way = [row for row in mixed if row["answer"] == "yes"]
     assert [enough(index, one_way).value for index in (0, 1)] == pytest.approx([1, 0], abs=0.05)
-    sources = [enough(0, rows).measure.rpartition(" from ")[2] for rows in (one_way, mixed)]
-    assert sources == ["other prompts' twins", "other prompts"]
+    sources = [enough(0, rows).measure.rpartition("resampled")[2] for rows in (one_way, mixed)]
+    assert sources == [" from other prompts' twins", ""]
 
 
 @pytest.mark.parametrize(

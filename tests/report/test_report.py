@@ -100,7 +100,7 @@ def test_figures_are_exported(cli, saved_audit, page, tmp_path):
     cli("report", saved_audit, "--figures", tmp_path / "f", "--figure-format", "pdf")
     for folder, start in ((page.with_name("f"), b"<?xml"), (tmp_path / "f", b"%PDF")):
         names = {file.stem.removeprefix("1-") for file in folder.iterdir()}
-        assert names == {"heads", "circuit", "diagnosis", "spread", "evidence"}
+        assert names == {"heads", "circuit", "diagnosis", "spread", "evidence", "robustness"}
         assert all(file.read_bytes().startswith(start) for file in folder.iterdir())
 
 
@@ -184,7 +184,7 @@ def test_files_of_format_1_open_whole(cli, tmp_path):
 
 def test_a_quick_audit_passes_no_protocol_and_marks_each_figure(saved_audit, page):
     assert "pass" not in {protocol.verdict for protocol in read_report(saved_audit).protocols}
-    assert ["Quick audit" in file.read_text() for file in page.with_name("f").iterdir()] == [True] * 5
+    assert ["Quick audit" in file.read_text() for file in page.with_name("f").iterdir()] == [True] * 6
 
 
 def test_ex03_is_said_to_be_expected_to_fail(cli, saved_audit, page):

@@ -66,6 +66,10 @@ class Evaluator(ExitStack):
             entries = list(map(entry_for, metrics))
         return Measured(script, entries, lambda row, some: self._further(metrics[row], specs, some, cached), is_brief)
 
+    def can_draw_more(self, spec: PromptSpec) -> bool:
+        """Say whether the prompts come from a task, and the user has left their number open."""
+        return spec.task is not None and spec.pairs is None and self.settings.n_prompts is None
+
     @contextmanager
     def loading(self) -> Iterator[None]:
         """A report gives the time within it apart from the rest."""
@@ -137,7 +141,7 @@ class Evaluator(ExitStack):
         if not self._caching:
             return None
         asked = fingerprints.of_question(metric, specs, self.inputs, replace(self.settings, verdicts_only=False))
-        variant = metric.lower_is_better, metric.value_only, metric.only_opens_null
+        variant = metric.lower_is_better, metric.value_only, metric.only_opens_null, metric.n_prompts
         return fingerprints.digest(asked, variant, metric.null and (metric.null.prompts,), *circuits)
 
     def _key(self, question: str | None) -> str | None:

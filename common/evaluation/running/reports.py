@@ -7,10 +7,9 @@ from ...circuits.schema import to_document
 from ...experiment.experiment import Experiment
 from ...experiment.inputs import Inputs
 from ...files.text import sha256_of
-from ...methods.discovery import DISCOVERED
 from ...settings import Settings
 from ..joint import Further
-from ..metric import Assay, Metric, Script, Study, Suite
+from ..metric import Assay, Metric, Script, Study
 from ..results import MetricResult, ProtocolResult, Provenance, Report, Seconds
 from ..verdicts import judged, judged_alone, verdict
 from .cache import Entry
@@ -74,13 +73,7 @@ def report_of(script: Script, measured: Sequence[Measured], settings: Settings, 
     config["scores"] = {entry.result.task: entry.scores for entry in entries if entry.scores}
     config |= _about_inputs(settings, inputs, script)
     about = entries[-1].provenance.model_copy(update={"code": of_code()})
-    reviews = []
-    if isinstance(script, Suite) and not settings.verdicts_only:
-        for spec in inputs.specs:
-            is_found_by_us = str(config["circuits"].get(spec.name, {}).get("source")).startswith(DISCOVERED)
-            own = [result for result in results if result.task == spec.name]
-            reviews.append(script.review(own, is_found_by_us and spec.pairs is None))
-    return Report(provenance=about, config=config, results=results, protocols=verdicts, reviews=reviews)
+    return Report(provenance=about, config=config, results=results, protocols=verdicts)
 
 
 def _about_inputs(settings: Settings, inputs: Inputs, script: Script) -> dict[str, Any]:

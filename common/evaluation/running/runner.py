@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from time import perf_counter
 
@@ -19,6 +20,7 @@ from ..metric import Assay, Metric, Protocol, Script, Study, Suite
 from ..results import Report, Seconds
 from .evaluator import Evaluator
 from .reports import Measured, report_of
+from .reviewing import reviewed
 
 _DEFAULT_PAIR = ("ioi", "greater_than")
 _METRIC_STEPS = 0.2  # a single metric's share of the progress bar, where a protocol has 1
@@ -44,14 +46,23 @@ def run_with(evaluator: Evaluator, script: Script) -> Report:
     """This is the one loop of commands, sweeps, notebooks and studies. They differ in their evaluators alone."""
     started, loaded_before, cached_before = perf_counter(), evaluator.load_seconds, evaluator.n_cached
     work, measured = _work_of(script, evaluator.inputs), list[Measured]()
+    afterwards = script.reviewer.afterwards if isinstance(script, Suite) else ()
+    rest: Work = [(part, [spec]) for part in afterwards for spec in evaluator.inputs.specs]
     if isinstance(script, Suite) and any(isinstance(part, Protocol) for part in script.scripts):
-        work = _with_verdicts_first(evaluator, work)
-    for part, specs in work:
-        earlier = [entry.result for one in measured for entry in one.entries if entry.result.task == specs[0].name]
-        if not isinstance(script, Suite) or script.is_wanted(part.name, earlier, bool(specs[0].graph)):
-            measured.append(evaluator.measured(part, specs, evaluator.settings.verdicts_only))
-        evaluator.reporter.advance(_steps(part))
-    report = report_of(script, measured, evaluator.settings, evaluator.inputs)
+        work = _with_verdicts_first(evaluator, work, rest)
+
+    def measure(work: Work) -> None:
+        for part, specs in work:
+            earlier = [entry.result for one in measured for entry in one.entries if entry.result.task == specs[0].name]
+            if not isinstance(script, Suite) or script.is_wanted(part.name, earlier, bool(specs[0].graph)):
+                measured.append(evaluator.measured(part, specs, evaluator.settings.verdicts_only))
+            evaluator.reporter.advance(_steps(part))
+
+    measure(work)
+    if isinstance(script, Suite) and not evaluator.settings.verdicts_only:
+        report = reviewed(evaluator, script, measured, partial(measure, rest))
+    else:
+        report = report_of(script, measured, evaluator.settings, evaluator.inputs)
     if isinstance(script, Study):
         report.config["commits"] = evaluator.commits
     loading = evaluator.load_seconds - loaded_before
@@ -82,13 +93,13 @@ def _for_bare_prompts(settings: Settings, in_memory: InMemory) -> Settings:
     return scored if settings.twins else settings
 
 
-def _with_verdicts_first(evaluator: Evaluator, work: Work) -> Work:
+def _with_verdicts_first(evaluator: Evaluator, work: Work, afterwards: Work) -> Work:
     """Reach and announce each verdict, the cheapest first. Return the work that is left, which reuses those runs."""
     settings, reporter = evaluator.settings, evaluator.reporter
     protocols = [(script, specs) for script, specs in work if isinstance(script, Protocol) and not specs[0].graph]
     if settings.verdicts_only and not protocols:
         raise InputError("No protocol applies to a graph's own prompt. Leave --verdicts-only out, or give --tasks.")
-    details = [] if settings.verdicts_only else work
+    details = [] if settings.verdicts_only else [*work, *afterwards]
     reporter.plan(sum(_steps(script) for script, _ in (*protocols, *details)))
     for script, specs in sorted(protocols, key=lambda one: sum(metric.cost for metric, _ in one[0].table)):
         _, found = evaluator.measured(script, specs, verdicts_only=True).judged(settings.n_null)

@@ -6,16 +6,15 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ...evaluation.results import MetricResult
 from ..labels import plain
 from .canvas import COLUMN, DIVERGING, INK, SMALL, TEXT_WIDTH, canvas, colour_bar, mesh
 
-_UNSURE = "95% interval holds 0"
 _MOST_TICKS, LONGEST = 24, 18
 
 
@@ -31,22 +30,21 @@ def by_position(result: MetricResult) -> Figure:
     n_rows = len(found["columns"]) // len(titles)
     names = [plain(name.partition(" ")[2], LONGEST) for name in found["columns"][:n_rows]]
     grids = np.split(np.array(found["values"], float).T, len(titles))
-    unsure = np.array([[not ci or ci[0] <= 0 <= ci[1] for ci in row] for row in result.intervals["values"]]).T
-    figure, marks = canvas(TEXT_WIDTH, len(titles) * (0.5 + 0.15 * min(max(n_rows, 5), 16)) + 0.4), list[Line2D]()
+    figure = canvas(TEXT_WIDTH, len(titles) * (0.5 + 0.15 * min(max(n_rows, 5), 16)) + 0.4)
     measure = textwrap.fill(result.layout["values"].label.partition(": ")[0], 16)
-    panels = zip(figure.subplots(len(titles), sharex=True), titles, grids, np.split(unsure, len(titles)), strict=True)
-    for axes, title, grid, own_unsure in panels:
+    for panel, (axes, title, grid) in enumerate(
+        zip(figure.subplots(len(titles), sharex=True), titles, grids, strict=True)
+    ):
         # Each has its own scale, since the stream's would drown the rest.
         largest = np.nanmax(abs(grid), initial=0) or 1
         colour_bar(figure, mesh(axes, grid, cmap=DIVERGING, vmin=-largest, vmax=largest), [axes], measure, aspect=10)
-        rows, layers = np.nonzero(own_unsure & (abs(grid) > 0.1 * largest))
-        marks += axes.plot(layers, rows, "X", color=INK, ms=4, mec="w", mew=0.4) if len(rows) else []
+        own = [(column % n_rows, layer) for layer, column in result.standing_out if column // n_rows == panel]
+        marks = mark_standing_out(axes, result, own)
         axes.set_yticks(range(0, n_rows, step := ceil(n_rows / 16)), names[::step])
         axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
         axes.set_title(title, fontsize=SMALL + 1, loc="left")
         label_axes(axes, "layer" if title == titles[-1] else "", "position")
-    if marks:
-        figure.legend(marks[:1], [_UNSURE], loc="outside upper right", fontsize=SMALL, handletextpad=0)
+    add_legend(figure, marks)
     return figure
 
 
@@ -60,7 +58,6 @@ def draw_grid(figure: Figure, axes: Axes, result: MetricResult, mlps: Sequence[f
     found, place = result.quantities, result.layout["values"]
     assert place.axes is not None
     grid, names = np.array(found["values"], float), [plain(str(name), LONGEST) for name in found["columns"]]
-    unsure = [[not ci or ci[0] <= 0 <= ci[1] for ci in row] for row in result.intervals["values"]]
     if mlps:
         grid, names = np.column_stack([grid, mlps]), [*names, "MLP"]
         axes.axvline(len(names) - 1.5, color=INK, linewidth=0.5)
@@ -80,17 +77,28 @@ def draw_grid(figure: Figure, axes: Axes, result: MetricResult, mlps: Sequence[f
     measure, _, subject = plain(place.label).partition(": ")
     axes.set_title(textwrap.fill(subject, 40, max_lines=2, placeholder="…"), fontsize=SMALL + 1, loc="left")
     colour_bar(figure, cells, [axes], measure)
-    # Only a cell that shows a colour can mislead.
-    doubtful = np.argwhere(np.array(unsure) & (abs(grid[:, : len(unsure[0])]) > 0.1 * largest))
-    marks = (("X", _UNSURE, doubtful), ("o", "patched exactly", found.get("confirmed", [])))
-    handles: list[Line2D] = []
-    for marker, label, where in (mark for mark in marks if len(mark[2])):
-        down, across = np.transpose(where)
-        handles += axes.plot(
-            across, down, marker, color=INK, ms=5 if marker == "X" else 3, mec="w", mew=0.4, label=label
+    marks: list[Artist] = mark_standing_out(axes, result, result.standing_out)
+    if confirmed := found.get("confirmed"):
+        marks += axes.plot(
+            *np.transpose(confirmed)[::-1], "o", color=INK, ms=7, mfc="none", mew=0.5, label="patched exactly"
         )
+    add_legend(figure, marks)
+
+
+def mark_standing_out(axes: Axes, result: MetricResult, cells: Sequence[tuple[int, int]]) -> list[Artist]:
+    """Put a dot on these cells, by row and column. Return it for the legend, unless the map has no band."""
+    if not result.band:
+        return []
+    down, across = np.reshape(cells, (-1, 2)).T
+    label = "stands out (the map's 95% band)" if result.standing_out else "no cell stands out (95% band)"
+    return [*axes.plot(across, down, "o", color=INK, ms=2.8, mec="w", mew=0.4, label=label)]
+
+
+def add_legend(figure: Figure, handles: Sequence[Artist]) -> None:
     if handles:
-        figure.legend(handles=handles, loc="outside upper right", ncols=2, fontsize=SMALL, handletextpad=0)
+        figure.legend(
+            handles=handles, loc="outside upper right", ncols=2, fontsize=SMALL, handletextpad=0.2, columnspacing=0.6
+        )
 
 
 def label_axes(axes: Axes, x: str, y: str) -> None:

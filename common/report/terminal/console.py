@@ -10,8 +10,9 @@ from rich.text import Text
 from ...evaluation.caveats import LEAST_ACCURACY
 from ...evaluation.results import MetricResult
 
-_STYLES = {"pass": "green", "fail": "red", "error": "red", "not_applicable": "yellow", "incomplete": "yellow"}
-_STYLES |= {"yes": "green", "no": "red", "unclear": "yellow"}
+STYLES = {"pass": "green", "fail": "red", "error": "red", "not_applicable": "yellow", "incomplete": "yellow"}
+STYLES |= {"yes": "green", "no": "red", "unclear": "yellow"}
+STYLES |= {"supported": "green", "not_supported": "red", "depends": "yellow", "unsettled": "yellow"}
 
 
 def stdout() -> Console:
@@ -26,7 +27,7 @@ def stdout() -> Console:
 
 
 def outcome(name: str) -> Text:
-    return Text(name.replace("_", " "), _STYLES.get(name, ""))
+    return Text(name.replace("_", " "), STYLES.get(name, ""))
 
 
 def outcome_of(result: MetricResult) -> Text:

@@ -9,6 +9,8 @@ from ...evaluation.results import MetricResult
 
 _MOST_ROWS = 100
 _NOTABLE = 0.05  # of the largest cell
+_MARKED = "* stands out: a 95% band over the whole map does not hold 0 there."
+_UNMARKED = "There is no band over the whole map, which takes more prompts. So no cell is marked."
 
 
 def grid_tables(result: MetricResult, width: int) -> Iterator[Table]:
@@ -16,20 +18,21 @@ def grid_tables(result: MetricResult, width: int) -> Iterator[Table]:
     if (place := result.layout.get("values")) is None or place.axes is None:
         return
     found = result.quantities
-    rows = list(zip(map(str, found["rows"]), found["values"], strict=True))
-    if len(rows) > _MOST_ROWS and "attention_per_head" in found:
-        rows = [row for row in rows if row[0] in found["attention_per_head"]]
-    sizes = [max(abs(cell or 0) for cell in column) for column in zip(*(cells for _, cells in rows), strict=True)]
+    rows, of_effects = list(enumerate(map(str, found["rows"]))), "attention_per_head" not in found
+    if len(rows) > _MOST_ROWS and not of_effects:
+        rows = [row for row in rows if row[1] in found["attention_per_head"]]
+    values, marked = found["values"], set(result.standing_out if of_effects else ())  # attention is never 0
+    sizes = [max(abs(values[row][column] or 0) for row, _ in rows) for column in range(len(found["columns"]))]
     tokens = found.get("tokens") or [None] * len(sizes)
     headers = [
         f"{name}".replace("→", "\n→") + f"\n{token!r}" * bool(token)
         for name, token in zip(found["columns"], tokens, strict=True)
     ]
-    shown = [column for column, size in enumerate(sizes) if size >= 0.2 or "attention_per_head" not in found]
+    shown = [column for column, size in enumerate(sizes) if size >= 0.2 or of_effects]
     groups: list[list[int]] = [[]]
     room = width - 8
     for column in shown:
-        needed = 2 + max(5, *map(len, headers[column].splitlines()))
+        needed = 2 + max(6, *map(len, headers[column].splitlines()))
         if needed > room and groups[-1]:
             groups, room = [*groups, []], width - 8
         groups[-1].append(column)
@@ -40,8 +43,11 @@ def grid_tables(result: MetricResult, width: int) -> Iterator[Table]:
         table.add_column(place.axes[0], min_width=5)
         for column in group:
             table.add_column(headers[column], justify="right", min_width=5)
-        for name, cells in rows:
-            table.add_row(name, *(_shaded(cells[column], max(sizes)) for column in group))
+        for row, name in rows:
+            cells = (_shaded(values[row][column], max(sizes)) + " *"[(row, column) in marked] for column in group)
+            table.add_row(name, *cells)
+        if of_effects:
+            table.caption, table.caption_justify = _MARKED if result.band else _UNMARKED, "left"
         yield table
 
 

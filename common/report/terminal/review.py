@@ -5,17 +5,23 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ...evaluation.results import Report, ReviewResult
-from ..review import HEADERS, cells_of, explanation_of, subject_of_review
-from .console import outcome, stdout
+from ..review import HEADERS, about_looks, cells_of, explanation_of, subject_of_review
+from .console import STYLES, outcome, stdout
 from .tables import footer
 
 
 def show_review(report: Report) -> None:
     console, report = stdout(), report.for_people()
     for review in report.reviews:
-        console.print(subject_of_review(report, review), style="bold")
+        print_conclusion(console, review)
+        console.print(subject_of_review(report, review))
         print_answers(console, review)
     console.print(footer(report), style="dim")
+
+
+def print_conclusion(console: Console, review: ReviewResult) -> None:
+    if review.conclusion and review.summary:
+        console.print(Text(review.summary, f"bold {STYLES[review.conclusion]}"))
 
 
 def print_answers(console: Console, review: ReviewResult) -> None:
@@ -31,9 +37,9 @@ def print_answers(console: Console, review: ReviewResult) -> None:
     console.print("", line(*(Text(header, "underline") for header in HEADERS)), sep="\n")
     for answer, (question, word, *others) in zip(review.answers, rows, strict=True):
         console.print(line(Text(question, "bold"), outcome(word), *map(Text, others)))
-        console.print(Padding(Text(explanation_of(answer), "dim"), (0, 0, 0, 2), expand=False))
-    if review.assumes:
-        console.print(review.assumes, style="dim")
+        console.print(Padding(Text(explanation_of(answer, review), "dim"), (0, 0, 0, 2), expand=False))
+    for note in filter(None, (about_looks(review), review.assumes)):
+        console.print(note, style="dim")
     for warning in review.warnings:
         console.print(f"Warning: {warning}", style="yellow")
     console.print()

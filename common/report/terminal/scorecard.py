@@ -6,7 +6,7 @@ from ...evaluation.results import Report
 from ..groups import ResultGroup, groups_of
 from ..numbers import interval, value_of
 from .console import new_table, outcome, stdout
-from .review import print_answers, show_review
+from .review import print_answers, print_conclusion, show_review
 from .tables import SUMMARY_HEADERS, footer, show, summary_cells
 
 _WEAKNESSES_SHOWN = 5
@@ -26,6 +26,7 @@ def show_scorecard(report: Report) -> None:
         if group.quick:
             console.print(group.quick, style="yellow")
         if group.review:
+            print_conclusion(console, group.review)
             print_answers(console, group.review)
         else:
             console.print()
@@ -54,6 +55,7 @@ def show_atlas(groups: Sequence[ResultGroup]) -> None:
     for group in groups:
         console.print(f"{group.identity['circuit']}, {group.level}", style="bold")
         if group.review:
+            print_conclusion(console, group.review)
             print_answers(console, group.review)
         console.print(*filter(None, [group.quick, *group.summary]), "", sep="\n")
     names = [protocol.protocol.upper().replace("HYPOTHESIS_", "") for protocol in groups[0].protocols]

@@ -1,311 +1,183 @@
-"""Answers a reader's questions from the results of one claim, each with yes, no or unclear."""
+"""Answers a reader's questions about a claim on many prompts, each with yes, no or unclear."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from circuit_assay import above, load_metric
-from circuit_assay.common.evaluation.caveats import LEAST_ACCURACY, LEAST_PROMPTS
-from circuit_assay.common.evaluation.null import LEAST_CIRCUITS, shortfall
-from circuit_assay.common.evaluation.results import Answer, MetricResult, ReviewResult
-from circuit_assay.common.report.numbers import shown
+from circuit_assay import above
+from circuit_assay.common.evaluation.caveats import LEAST_ACCURACY
+from circuit_assay.common.evaluation.evidence import Evidence
+from circuit_assay.common.evaluation.results import Answer, MetricResult
+from circuit_assay.common.report.numbers import listed, shown
 from circuit_assay.common.stats.intervals import LEAST_TEMPLATES
-from circuit_assay.common.stats.sequential import ENOUGH
+from circuit_assay.protocols.metrics.needed_and_enough import THRESHOLDS
 
-Results = Mapping[str, MetricResult]  # by metric
+from .stakes import choices, lean
+from .words import against_null, asked, by_interval, control_of, judged, worst
 
-NEEDED = 0.5  # This is the threshold that A06 sets for `mediation_v2`.
 AS_GOOD = 0.05  # A rival must keep this much more of the effect to be better.
 _LEAST_KEPT = 0.2  # A claim that keeps less is not good for matching a search that has failed.
-_MOST_MORE = 10_000  # prompts, since no run takes more
-_ASSUMED = "The answers assume that the texts of this test played no part in choosing the claim."
-_IN_THE_ROWS = ("no_control", "weak_control", "straddles_threshold", "cancellation")  # codes of warnings
-_OF_ONE_ROW = ("few_prompts", "metric")
-_SHOWN_CHARACTERS = 80  # of a prompt or a stratum's name
+_SHOWN_CHARACTERS = 46  # of a prompt or a stratum's name
 
 
-def review_of(results: Sequence[MetricResult], is_known_apart: bool) -> ReviewResult:
-    """The claim is known to be apart from its prompts only if we have found the one and drawn the others."""
-    found = {result.metric: result for result in reversed(results)}
-    is_of_graph = "feature_scaling" in found  # such a claim is about the prompt that it was made on
-    answers = _of_graph_prompt(found) if is_of_graph else _of_prompts(found)
-    return ReviewResult(
-        model=results[0].model,
-        task=results[0].task,
-        answers=answers,
-        warnings=_warnings(answers, found),
-        assumes=None if is_known_apart or is_of_graph else _ASSUMED,
-    )
+def of_prompts(evidence: Evidence) -> list[Answer]:
+    main = [_needed(evidence), _enough(evidence)]
+    answers = [_task(evidence), *main, _specific(evidence), _wordings(evidence, main), _rival(evidence)]
+    answers.append(_weakest(evidence))
+    if "steering" in evidence.first:
+        answers += [_own_route(evidence), _steers(evidence)]
+    return [*answers, choices(evidence, main), lean(evidence)]
 
 
-def _warnings(answers: Sequence[Answer], found: Results) -> list[str]:
-    """Give every warning but those that the rows' own words cover. One that holds for only some rows names them."""
-    rows = [(answer.question, found[answer.metric]) for answer in answers if answer.metric]
-    held_by: dict[str, dict[str, None]] = {}
-    for question, result in rows:
-        for code, text in result.caveats:
-            if code not in _IN_THE_ROWS:
-                is_own = code in _OF_ONE_ROW and text not in rows[0][1].warnings
-                held_by.setdefault(text, {}).update({f"“{question}”": None} if is_own else {})
-    return [f"For {' and '.join(questions)} only: {text}" if questions else text for text, questions in held_by.items()]
-
-
-def _of_prompts(found: Results) -> list[Answer]:
-    needed, enough = _needed(found), _enough(found)
-    answers = [_task(found["task_gap"]), needed, enough, _specific(found), _wordings(found, [needed, enough])]
-    answers += [_rival(found["rival"]), _weakest(found)]
-    return [*answers, _own_route(found), _steers(found["steering"])] if "steering" in found else answers
-
-
-def _of_graph_prompt(found: Results) -> list[Answer]:
-    """Nothing is sampled here, so a value needs no interval to be judged, but holds for this prompt alone."""
-    scaling, agreement = found["feature_scaling"], found["graph_agreement"]
-    question = "Do its features matter on this prompt?"
-    matters = _on_one_prompt("matters", question, "the change in the score when they are scaled", scaling)
-    question = "Do its links predict what ablation does?"
-    agrees = _on_one_prompt("links", question, "how far their predictions agree with the model, from 0 to 1", agreement)
-    doubt = "One prompt gives no interval. Give --tasks or --prompts beside the graph."
-    return [
-        matters,
-        agrees,
-        Answer(name="prompts", question="Does it hold on other prompts?", word="unclear", doubt=doubt),
-    ]
-
-
-def _on_one_prompt(name: str, question: str, measure: str, result: MetricResult) -> Answer:
-    answer = Answer(name=name, question=question, word="unclear", metric=result.metric, doubt=result.reason)
-    if result.value is None:
-        return answer
-    answer.measure, answer.value, answer.threshold, answer.detail = (
-        measure,
-        result.value,
-        result.threshold,
-        result.reading,
-    )
-    answer.control, null = _control(result), result.null
-    # With no threshold, the question is the comparison itself. A few random claims may tie by holding the claim's own.
-    is_beaten = result.threshold is None and null and null.n_as_good >= max(ENOUGH, null.n / 2)
-    if result.outcome == "fail" or is_beaten:
-        answer.word, answer.doubt = "no", None
-    else:
-        answer.doubt = f"The threshold is met, but {result.no_pass}." if result.no_pass else _about_null(result, "But")
-        answer.word = "unclear" if answer.doubt else "yes"
-    return answer
-
-
-def is_met(review: ReviewResult) -> bool:
-    """Say whether the claim is needed and enough, or its graph holds, and no question is answered no."""
-    words = {answer.name: answer.word for answer in review.answers}
-    main = ("matters", "links") if "links" in words else ("needed", "enough")
-    return all(words[name] == "yes" for name in main) and "no" not in words.values()
-
-
-# The questions
-
-
-def _task(gap: MetricResult) -> Answer:
-    measure = "the gap in score between the prompts and their twins"
-    if not gap.quantities.get("has_twins", True):
-        measure = f"the score that is lost when all {gap.level} take their mean"
-    answer = _answer("task", "Does the model do the task?", measure, gap, has_null=False)
+def _task(evidence: Evidence) -> Answer:
+    gap, measure = evidence.latest("task_gap"), "the gap in score between the prompts and their twins"
+    if not (has_twins := gap.quantities.get("has_twins", True)):
+        measure = f"the gap: the score that is lost when all {gap.level} take their mean"
+    answer = by_interval(asked("task", "Does the model do the task?", gap.metric, measure), evidence)
     if gap.value is None:
         return answer
-    answer.control = f"{'twins' if gap.quantities['has_twins'] else 'ablated'} {shown(gap.quantities['twin_score'])}"
+    answer.control = f"{'twins' if has_twins else 'ablated'} {shown(gap.quantities['twin_score'])}"
     if gap.by_construction:
         answer.doubt = "Any model has a gap in this score, even an untrained one. Give the prompts their answers."
-    if (accuracy := gap.quantities.get("accuracy")) is None:
+    if gap.quantities.get("accuracy") is None:
         answer.detail = "The prompts have no right answers, so there is no accuracy."
         return answer
-    ci = _pair(gap.intervals["accuracy"])
-    answer.detail = f"The accuracy is {shown(accuracy, ci)}, and needs to be over {LEAST_ACCURACY}."
-    by_accuracy = _by_interval(
-        answer.model_copy(update={"value": accuracy, "ci": ci, "threshold": LEAST_ACCURACY}),
-        gap.model_copy(update={"by_construction": False}),
-    )
+    right = by_interval(answer, evidence, above(LEAST_ACCURACY), "accuracy", (0, 1))
+    answer.detail = f"Accuracy is {shown(gap.quantities['accuracy'], right.ci)}, and needs > {LEAST_ACCURACY}."
     if gap.by_construction:
         answer.detail += " It alone decides, since any model has a gap in this score."
-    if gap.by_construction or by_accuracy.word == "no" or (by_accuracy.word, answer.word) == ("unclear", "yes"):
-        answer.word, answer.doubt = by_accuracy.word, by_accuracy.doubt
-    return answer
+        count = None if evidence.plans_looks else gap.n_prompts
+        right = judged(right, gap.model_copy(update={"by_construction": False}), count)
+    deciding = right if gap.by_construction else worst([answer, right])
+    return answer.model_copy(update=deciding.model_dump(include={"word", "doubt", "straddles"}))
 
 
-def _needed(found: Results) -> Answer:
-    measure = "the share of the gap that is lost without it"
-    return _answer("needed", "Is the claim needed?", measure, found["mediation_v2"], NEEDED)
+def _needed(evidence: Evidence) -> Answer:
+    measure = "the share of the gap lost without it"
+    return _jointly(asked("needed", "Is the claim needed?", "mediation_v2", measure), evidence)
 
 
-def _enough(found: Results) -> Answer:
-    result, alone = found["resample_complement"], found["faithfulness"]
-    rest = "the rest of its vector comes" if result.level == "directions" else f"all other {result.level} come"
-    source = result.quantities.get("resampled_from")
-    answer = _answer("enough", "Is it enough?", f"the share that is kept when {rest} from {source}", result)
+def _enough(evidence: Evidence) -> Answer:
+    result, alone = evidence.latest("resample_complement"), evidence.first["faithfulness"]
+    rest = "the rest of its vector" if result.level == "directions" else f"all other {result.level}"
+    source = result.quantities.get("resampled_from", "")
+    measure = f"the share kept with {rest} resampled" + f" from {source}" * ("twins" in source)
+    answer = _jointly(asked("enough", "Is it enough?", result.metric, measure), evidence)
     if alone.value is not None:
-        answer.detail = f"Its faithfulness is {shown(alone.value, alone.ci)}."
+        answer.detail = f"Faithfulness is {shown(alone.value, alone.ci)}."
     return answer
 
 
-def _specific(found: Results) -> Answer:
-    result, against = found["intervention_specificity"], "control tasks"
-    if (on_text := found.get("specificity_on_text")) and on_text.value is not None:
+def _jointly(row: Answer, evidence: Evidence) -> Answer:
+    """Where only one of needed and enough has a value, that one has its own p-value."""
+    assert row.metric
+    own, both = evidence.first[row.metric], evidence.first["needed_and_enough"]
+    answer = by_interval(row, evidence, above(THRESHOLDS[row.name]))
+    answer.control = control_of(own, both)
+    return against_null(answer, both if both.null else own)
+
+
+def _specific(evidence: Evidence) -> Answer:
+    result = evidence.first["intervention_specificity"]
+    against = listed(list(result.quantities.get("effect_per_control") or ["control tasks"]))
+    if (on_text := evidence.first.get("specificity_on_text")) and on_text.value is not None:
         result, against = on_text, "unrelated text"
     measure = f"its effect here, as a share of that and its effect on {against}"
-    answer = _answer("specific", "Is it particular to this task?", measure, result)
-    answer.detail = result.reading
-    return answer
+    row = asked("specific", "Is it particular to this task?", result.metric, measure)
+    return against_null(by_interval(row, evidence, bounds=(0, 1)), result)
 
 
-def _wordings(found: Results, others: Sequence[Answer]) -> Answer:
+def _wordings(evidence: Evidence, main: Sequence[Answer]) -> Answer:
     """Held-out words alone say nothing of other wordings, so the question then says which was tested."""
-    question, held_out = "Does it hold for other wordings?", found["held_out_prediction"]
-    measure = "how well it predicts the model's score on unseen"
-    if held_out.value is not None and found["task_gap"].n_templates_held_out:
-        return _answer("wordings", question, f"{measure} templates", held_out)
-    widened = [_for_other_templates(question, one, found[one.metric]) for one in others if one.metric]
-    if len(known := [one for one in widened if one]) == len(others):
-        return min(known, key=lambda one: ("no", "unclear", "yes").index(one.word or ""))
+    question, held_out = "Does it hold for other wordings?", evidence.first["held_out_prediction"]
+
+    def on_held_out(question: str, unseen: str) -> Answer:
+        row = asked("wordings", question, held_out.metric, f"how well it predicts the model's score on unseen {unseen}")
+        return against_null(by_interval(row, evidence, bounds=(-math.inf, 1)), held_out)
+
+    if held_out.value is not None and evidence.first["task_gap"].n_templates_held_out:
+        return on_held_out(question, "templates")
+    widened = [_for_other_templates(question, one, evidence.first[one.metric]) for one in main if one.metric]
+    if len(known := [one for one in widened if one]) == len(main):
+        return worst(known)
     if held_out.value is not None:
-        return _answer("wordings", "Does it hold for other words?", f"{measure} words, in the same templates", held_out)
+        return on_held_out("Does it hold for other words?", "words, in the same templates")
     doubt = f"This takes at least {LEAST_TEMPLATES} templates. Write them, and name each in a column `template`."
-    if any(one.value is None for one in others):
+    if any(one.value is None for one in main):
         doubt = "It is not known whether the claim holds for these wordings."
     return Answer(name="wordings", question=question, word="unclear", doubt=doubt)
 
 
-def _for_other_templates(question: str, answer: Answer, result: MetricResult) -> Answer | None:
-    if not result.ci_templates:
+def _for_other_templates(question: str, answer: Answer, first: MetricResult) -> Answer | None:
+    """More prompts bring no more templates, so this row has one look."""
+    if not first.ci_templates:
         return None
     measure = f"{answer.measure}, with the interval for other templates"
-    changes = {"name": "wordings", "question": question, "measure": measure, "ci": result.ci_templates, "detail": None}
-    widened = _by_interval(answer.model_copy(update=changes), result, result.n_templates, "templates")
-    return widened.model_copy(update={"word": answer.word, "doubt": answer.doubt}) if widened.word == "yes" else widened
+    texts = {"name": "wordings", "question": question, "measure": measure, "detail": None}
+    numbers = {"value": first.value, "ci": first.ci_templates, "n_prompts": first.n_prompts}
+    widened = judged(answer.model_copy(update={**texts, **numbers}), first, first.n_templates, "templates")
+    deciding = answer if widened.word == "yes" else widened
+    return widened.model_copy(update={"word": deciding.word, "doubt": deciding.doubt, "straddles": False})
 
 
-def _rival(result: MetricResult) -> Answer:
-    question, key = "Is it as good as a search of the same size finds?", "capped_difference"
-    capped = result.model_copy(update={"value": result.quantities.get(key), "ci": _pair(result.intervals.get(key))})
+def _rival(evidence: Evidence) -> Answer:
+    result = evidence.latest("rival")
     where = "" if result.positions == "declared" else " at all positions"
-    measure = f"its faithfulness minus the rival's{where}, each counted up to 1"
-    answer = _answer("rival", question, measure, capped, -AS_GOOD, has_null=False)
+    measure = f"its faithfulness minus that of a rival of its size{where}, each counted up to 1"
+    row = asked("rival", "Is it as good as a search finds?", result.metric, measure)
+    answer = by_interval(row, evidence, above(-AS_GOOD), "capped_difference")
     if answer.value is not None:
-        answer.control, answer.detail = f"rival {shown(result.quantities['rival_faithfulness'])}", result.reading
-        if answer.word == "yes" and result.quantities["faithfulness"] < _LEAST_KEPT:
+        own, theirs = (result.quantities[key] for key in ("faithfulness", "rival_faithfulness"))
+        answer.control = f"rival {shown(theirs)}, claim {shown(own)}"
+        if answer.word == "yes" and own < _LEAST_KEPT:
             answer.word, answer.doubt = "unclear", "Neither keeps much of the effect, so a larger claim is needed."
     return answer
 
 
-def _weakest(found: Results) -> Answer:
+def _weakest(evidence: Evidence) -> Answer:
     answer = Answer(name="weakest", question="Where does it break?", word=None)
-    strata, alone = found["cate"], found["faithfulness"]
-    sentences, sizes = [], strata.quantities.get("prompts_per_stratum", {})
+    strata, alone = evidence.first["cate"], evidence.first["faithfulness"]
+    sizes = strata.quantities.get("prompts_per_stratum", {})
     effects = {
         name: effect
         for name, effect in strata.quantities.get("effect_per_stratum", {}).items()
         if effect is not None and 1 < sizes[name] < strata.n_prompts
     }
     if effects and strata.value is not None:
-        worst = min(effects, key=effects.__getitem__)
-        answer.metric, answer.value, answer.ci = (
-            "cate",
-            effects[worst],
-            _pair(strata.intervals["effect_per_stratum"][worst]),
-        )
-        answer.measure = f"the share that is lost without it, in the weakest of {len(effects)} groups of prompts"
-        answer.control = f"all prompts {shown(strata.value)}"
-        sentences.append(f"That group is {_quoted(worst)}, with {sizes[worst]} prompts.")
+        least = min(effects, key=effects.__getitem__)
+        ci = strata.intervals["effect_per_stratum"][least]
+        answer.metric, answer.value, answer.ci = "cate", effects[least], (ci[0], ci[1]) if ci else None
+        answer.measure = f"the share lost without it in {_quoted(least)}, the weakest of {len(effects)} groups"
+        answer.control, answer.n_prompts = f"all prompts {shown(strata.value)}", sizes[least]
     for name, score in list(alone.quantities.get("circuit_score_per_worst_prompt", {}).items())[:1]:
         (number, _, text), full = name.partition(": "), alone.quantities["full_score_per_worst_prompt"][name]
         scores = f"{shown(score)} against the model's {shown(full)}"
-        sentences.append(f"Alone, it does worst on prompt {number}, {_quoted(text)}, with {scores}.")
-    answer.detail = " ".join(sentences) or "No prompt could be scored."
+        answer.detail = f"Alone, it does worst on prompt {number}, {_quoted(text)}, with {scores}."
+    if not (answer.measure or answer.detail):
+        answer.detail = "No prompt could be scored."
     return answer
 
 
-def _own_route(found: Results) -> Answer:
+def _own_route(evidence: Evidence) -> Answer:
     """The metric has no null of its own, and most random directions pass it. So it takes that of `mediation_v2`."""
-    result = found["dormant_pathway"].model_copy(update={"null": found["mediation_v2"].null})
     measure = "the share of its effect that is left when it writes only where prompts and twins differ"
-    answer = _answer("own_route", "Is it the model's own route?", measure, result)
-    if answer.value is not None and result.null:
-        answer.control = f"its effect has p = {result.null.p_value:.2g}"
+    row, effect = (
+        asked("own_route", "Is it the model's own route?", "dormant_pathway", measure),
+        evidence.first["mediation_v2"],
+    )
+    answer = against_null(by_interval(row, evidence), effect)
+    if answer.value is not None and effect.null:
+        answer.control = f"its effect has p = {effect.null.p_value:.2g}"
     return answer
 
 
-def _steers(result: MetricResult) -> Answer:
+def _steers(evidence: Evidence) -> Answer:
+    result = evidence.latest("steering")
     measure = f"the {result.quantities.get('measured_as')} by adding it, at a fixed damage to unrelated text"
-    answer = _answer("steers", "Does it steer?", measure, result, 0)
-    answer.detail = result.reading
-    return answer
-
-
-def _pair(bounds: Sequence[float] | None) -> tuple[float, float] | None:
-    """A cached result has lists among its details, where a new one has tuples."""
-    return (bounds[0], bounds[1]) if bounds else None
+    answer = by_interval(asked("steers", "Does it steer?", result.metric, measure), evidence, above(0))
+    if (wrong_way := result.quantities.get("wrong_way")) is not None:
+        answer.detail = f"{wrong_way:z.0%} of the prompts move the wrong way."
+    return against_null(answer, result)
 
 
 def _quoted(text: str) -> str:
     return f"“{text}”" if len(text) <= _SHOWN_CHARACTERS else f"“…{text[1 - _SHOWN_CHARACTERS :]}”"
-
-
-# From a result to a word
-
-
-def _answer(
-    name: str, question: str, measure: str, result: MetricResult, threshold: float | None = None, has_null: bool = True
-) -> Answer:
-    """The threshold is by default the metric's own."""
-    answer = Answer(name=name, question=question, word="unclear", metric=result.metric)
-    if result.value is None:
-        answer.doubt = result.reason
-        return answer
-    if threshold is None and (own := load_metric(result.metric).threshold):
-        threshold = own.value
-    answer.measure, answer.value, answer.ci, answer.threshold = measure, result.value, result.ci, threshold
-    answer.control = _control(result)
-    answer = _by_interval(answer, result)
-    if answer.word == "yes" and has_null and (doubt := _about_null(result)):
-        answer.word, answer.doubt = "unclear", doubt
-    return answer
-
-
-def _control(result: MetricResult) -> str | None:
-    return f"random {shown(null.mean)}, p = {null.p_value:.2g}" if (null := result.null) else None
-
-
-def _by_interval(answer: Answer, result: MetricResult, count: int | None = None, items: str = "prompts") -> Answer:
-    assert answer.value is not None and answer.threshold is not None
-    answer.word, answer.doubt, clears = "unclear", None, above(answer.threshold).passes
-    if result.by_construction:
-        answer.doubt = "With this claim and this score the value could be no other, so it is no evidence."
-    elif not answer.ci or (result.n_distinct or 0) < LEAST_PROMPTS:
-        answer.doubt = f"An interval takes at least {LEAST_PROMPTS} distinct prompts. Use more."
-    elif not clears(answer.ci[1]):
-        answer.word = "no"
-    elif not clears(answer.ci[0]):
-        # An interval shrinks with the square root of the count.
-        margin, count = abs(answer.value - answer.threshold), count or result.n_prompts
-        reach = abs(answer.value - answer.ci[0 if clears(answer.value) else 1])
-        more = count * ((reach / margin) ** 2 - 1) if margin else math.inf
-        answer.doubt = "The value is so close to the threshold that more prompts will hardly settle it."
-        if more <= _MOST_MORE:
-            if items == "prompts":
-                more = max(10, float(f"{more:.1g}"))
-            answer.doubt = f"If the value stays, about {math.ceil(more) or 1:,} more {items} would settle it."
-    elif result.no_pass:
-        answer.doubt = f"The interval clears the threshold, but {result.no_pass}."
-    else:
-        answer.word = "yes"
-    return answer
-
-
-def _about_null(result: MetricResult, opening: str = "The interval clears the threshold, but") -> str | None:
-    """Say why random circuits do not single the claim out, if they do not."""
-    if (null := result.null) is None:
-        why = next((text for code, text in result.caveats if code == "no_control"), None)
-        return why or "No random circuits were run. Leave --n-null out."
-    doubt = shortfall(null)
-    if null.least_p_value and null.least_p_value > 1 / (1 + LEAST_CIRCUITS):
-        remedy = "Declaring where the claim acts may give it more rivals."
-    elif null.n < LEAST_CIRCUITS and null.n_as_good < ENOUGH:
-        remedy = "Leave --n-null out."
-    else:
-        remedy = "Only a narrower claim, or prompts that tell it from others, can settle that."
-    return doubt and f"{opening} {doubt}. {remedy}"

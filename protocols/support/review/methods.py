@@ -7,6 +7,7 @@ from circuit_assay.common.evaluation.null import SIGNIFICANT
 from circuit_assay.common.evaluation.results import MetricResult, Report, ReviewResult
 from circuit_assay.common.report.numbers import about_directions, listed, rows_taken
 from circuit_assay.common.report.paper import Part, Reference
+from circuit_assay.protocols.support.robustness.choices import Choice
 
 from . import references
 
@@ -35,15 +36,15 @@ class Methods:
         own = [result for result in report.results if result.task == review.task]
         self._first, self._found = own[0], {one.metric: one for one in reversed(own) if one.value is not None}
         self._rows = {a.name: self._found[a.metric] for a in review.answers if a.value is not None and a.metric}
-        self._assumes = review.assumes
+        self._assumes, self._looks = review.assumes, review.planned_looks
         self._circuit: Mapping[str, Any] = report.config.get("circuits", {}).get(review.task, {})
         gap = self._found.get("task_gap")
         self._score, self._has_twins = (gap.quantities[key] if gap else None for key in ("score", "has_twins"))
         self._twin = "their values on the twin" if self._has_twins else _MEAN
 
     def __iter__(self) -> Iterator[Part]:
-        rest = [self._graph] if "feature_scaling" in self._found else [self._prompts, self._measures, self._controls]
-        for sentences in (self._subject, *rest):
+        of_prompts = self._prompts, self._measures, self._stakes, self._controls
+        for sentences in (self._subject, *([self._graph] if "feature_scaling" in self._found else of_prompts)):
             yield from sentences()
 
     def _subject(self) -> Iterator[Part]:
@@ -80,6 +81,8 @@ class Methods:
             where = "layers and tokens" if scaling.positions == "declared" else "layers"
             yield f"Each p-value compares the claim with {_span(null.n for null in nulls)} random sets of features "
             yield f"that fire about as strongly at the same {where}. "
+            if "supernode_effects" in self._found:
+                yield "For the features' effect, it compares the sum of the supernodes' separate effects. "
         yield f"The seed was {config['seed']}."
 
     def _prompts(self) -> Iterator[Part]:
@@ -146,9 +149,25 @@ class Methods:
             yield references.STEERING
             yield f", at a KL divergence of {steers.quantities['damage']:.2g} nats for each token of unrelated text. "
 
+    def _stakes(self) -> Iterator[Part]:
+        if robustness := self._rows.get("choices"):
+            choices = list(map(Choice.of, robustness.quantities["needed_per_choice"]))
+            scores, ablations, others = (list(dict.fromkeys(filter(None, part))) for part in zip(*choices, strict=True))
+            yield f"We repeated the first two tests with each of the scores {listed(scores)} and the ablations "
+            yield listed(ablations) + (f", and with {listed(others)}" if others else "")
+            yield from (references.SPECIFICATION_CURVE, ". ")
+        if "lean" in self._rows and "spare_units" in self._found:
+            yield "To test whether the claim is lean, we ranked its units on other prompts, and took out the weakest. "
+        if "lean" in self._rows and "direct_path" in self._found:
+            yield "For its direct effect on the logits, we held all heads and MLPs as they are on the prompt. "
+
     def _controls(self) -> Iterator[Part]:
         yield "Intervals are 95% bootstrap intervals over prompts"
         yield from (references.BOOTSTRAP, ". ")
+        if looks := self._looks:
+            yield f"A row that was unclear was measured again on twice as many prompts, up to {looks[-1]}. "
+            yield "All intervals are widened, so that each look spends the error rate in step with its new prompts"
+            yield from (references.ALPHA_SPENDING, ". ")
         if nulls := [result.null for result in self._rows.values() if result.null]:
             kind = "random claims of the same shape"
             if self._first.level == "directions":
@@ -162,10 +181,13 @@ class Methods:
             yield f"Each p-value compares the claim with {counts} {kind}, on {prompts} prompts"
             if self._config.get("sequential_null") and not all(null.least_p_value for null in nulls):
                 yield from (", by a sequential test", references.SEQUENTIAL_NULL)
-            yield f". An answer is yes if its interval is above the threshold and any p-value is at most {SIGNIFICANT}"
+            if (joint := self._found.get("needed_and_enough")) and joint.null:
+                yield ". Needed and enough share one p-value, which is for the mean of the two shares"
+            yield f". An answer is yes if its interval clears the threshold and any p-value is at most {SIGNIFICANT}"
         else:
-            yield "No random claims were run. An answer that needs none is yes if its interval is above the threshold"
-        yield f". It is no if the interval is below, and otherwise unclear. The seed was {self._config['seed']}."
+            yield "No random claims were run. An answer that needs none is yes if its interval clears the threshold"
+        yield ". It is no if the interval lies on the other side, and otherwise unclear. "
+        yield f"The seed was {self._config['seed']}."
 
 
 def _about_rival(rival: MetricResult) -> Iterator[Part]:

@@ -91,6 +91,25 @@ SEQUENTIAL_NULL = _work(
     number="2",
     pages="301--304",
 )
+ALPHA_SPENDING = _work(
+    "lan1983discrete",
+    "Lan, K. K. Gordon; DeMets, David L.",
+    1983,
+    "Discrete sequential boundaries for clinical trials",
+    journal="Biometrika",
+    volume="70",
+    number="3",
+    pages="659--663",
+)
+SPECIFICATION_CURVE = _work(
+    "simonsohn2020specification",
+    "Simonsohn, Uri; Simmons, Joseph P.; Nelson, Leif D.",
+    2020,
+    "Specification curve analysis",
+    journal="Nature Human Behaviour",
+    volume="4",
+    pages="1208--1214",
+)
 ATTRIBUTION_GRAPHS = _work(
     "ameisen2025circuit",
     "Ameisen, Emmanuel; Lindsey, Jack; Pearce, Adam; others",
