@@ -192,3 +192,8 @@ def test_the_benchmarks_import_only_names_that_exist():
         if not hasattr(__import__(node.module, fromlist=[alias.name]), alias.name)
     ]
     assert missing == []
+
+
+def test_no_two_scripts_share_an_id():
+    ids = [script.id.casefold() for script in all_scripts().values()]
+    assert sorted(ids) == sorted(set(ids))

@@ -30,10 +30,11 @@ def value_of(result: MetricResult) -> str:
     return f"{value:.{digits}f}"
 
 
-def shown(value: float, ci: Sequence[float] | None = None) -> str:
-    """Give two decimals, or more if the value is small."""
+def shown(value: float, ci: Sequence[float] | None = None, threshold: float | None = None) -> str:
+    """Give two decimals, or more if the value is small, or if an end of the interval would look like the threshold."""
     largest = max(map(abs, (value, *(ci or ()))))
     digits = 2 if largest >= 0.005 or largest < 1e-6 else 1 - math.floor(math.log10(largest))
+    digits += any(round(end, digits) == threshold != round(end, digits + 1) for end in ci or ())
     return f"{value:z.{digits}f}" + (f" [{ci[0]:z.{digits}f}, {ci[1]:z.{digits}f}]" if ci else "")
 
 

@@ -91,7 +91,7 @@ def _sections(reports: Sequence[Report]) -> list[_Section]:
 
 def _notes(review: ReviewResult) -> Iterator[tuple[str, str]]:
     yield from ((answer.question, explanation_of(answer, review)) for answer in review.answers)
-    yield from (("Intervals.", note) for note in [about_looks(review)] if note)
+    yield from (("Looks.", note) for note in [about_looks(review)] if note)
     yield from (("Warning.", warning) for warning in review.warnings)
 
 

@@ -16,7 +16,7 @@ def subject_of_review(report: Report, review: ReviewResult) -> str:
 
 
 def cells_of(answer: Answer) -> tuple[str, ...]:
-    value = "" if answer.value is None else shown(answer.value, answer.ci)
+    value = "" if answer.value is None else shown(answer.value, answer.ci, answer.threshold)
     needs = (
         "" if answer.threshold is None else f"{_SIGNS.get(answer.comparison, answer.comparison)} {answer.threshold:g}"
     )
@@ -34,4 +34,4 @@ def explanation_of(answer: Answer, review: ReviewResult) -> str:
 def about_looks(review: ReviewResult) -> str:
     if not (looks := review.planned_looks):
         return ""
-    return f"The intervals are widened to hold over planned looks at {looks[0]} to {looks[-1]} prompts."
+    return f"Each interval is widened to hold over planned looks at {looks[0]} to {looks[-1]} prompts."

@@ -62,5 +62,4 @@ def _curve(result: MetricResult) -> Figure:
         for kind, (colour, marker) in _LOOKS.items()
     ]
     figure.legend(handles=[*keys, line], loc="outside upper center", ncols=4, fontsize=SMALL, columnspacing=1)
-    figure.align_ylabels()
     return figure

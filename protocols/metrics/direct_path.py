@@ -16,7 +16,7 @@ from circuit_assay.unstable import LOGITS, Direction, Signal, mlp
 
 
 @shown_as("share of the effect on the direct path")
-@metric("direct_path", "V3", passes=below(0.9), null=None, levels=("directions",))
+@metric("direct_path", "V4", passes=below(0.9), null=None, levels=("directions",))
 def measure(experiment: Experiment) -> Measurement:
     graph, clean, sites = experiment.graph, experiment.clean, experiment.sites()
     if not (graph.mlps or experiment.model.takes_edges(LOGITS)):

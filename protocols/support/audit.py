@@ -72,12 +72,20 @@ def weaknesses(group: ResultGroup) -> list[str]:
     """List the weakest evidence in plain words, worst first."""
     # The probes ask about other abilities, and the hypothesis tests for an ideal, so their failures say least.
     apart = {protocol.protocol for protocol in group.protocols if protocol.expected_to_fail}
-    found = sorted((r.protocol in apart, rank, text) for r in group.results for rank, text in _of(r))
+    results = (_on_most_prompts(result, group) for result in group.results)
+    found = sorted((r.protocol in apart, rank, text) for r in results for rank, text in _of(r))
     doubts = [text for result in group.results for code, text in result.caveats if code in GRAVE]
     found += [(False, 1, f"{p.title} ({p.protocol.upper()}): {p.reason}") for p in group.protocols if p.reason]
     if (heads := group.find("head_map")) and (missing := ", ".join(heads.quantities["missing_heads"])):
         found.append((False, 1, f"Heads outside the circuit also matter: {missing}."))
     return list(dict.fromkeys([*doubts, *(text for _, _, text in sorted(found, key=lambda item: item[:2]))]))
+
+
+def _on_most_prompts(result: MetricResult, group: ResultGroup) -> MetricResult:
+    """Return the review's last look at it, unless a protocol's verdict rests on the first."""
+    looks = (look for look in group.last_looks if look.metric == result.metric and look.value is not None)
+    last = next(looks, None) if result.protocol is None else None
+    return last.model_copy(update={"null": result.null}) if last else result
 
 
 def _of(result: MetricResult) -> Iterator[tuple[int, str]]:

@@ -58,8 +58,8 @@ def _look_again(evaluator: Evaluator, suite: Suite, spec: PromptSpec, evidence: 
         if not (looks := {name: count for name in unclear if (count := evidence.next_look(name))}):
             return
         for name, count in looks.items():
-            (entry,) = evaluator.measured(replace(metrics[name], null=None, n_prompts=count), [spec]).entries
-            evidence.later.append(entry.result)
+            results, _ = evaluator.measured(replace(metrics[name], null=None, n_prompts=count), [spec]).judged(None)
+            evidence.later += results
 
 
 def _first_answers(review: ReviewResult) -> str:

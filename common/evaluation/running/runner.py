@@ -49,14 +49,14 @@ def run_with(evaluator: Evaluator, script: Script) -> Report:
     afterwards = script.reviewer.afterwards if isinstance(script, Suite) else ()
     rest: Work = [(part, [spec]) for part in afterwards for spec in evaluator.inputs.specs]
     if isinstance(script, Suite) and any(isinstance(part, Protocol) for part in script.scripts):
-        work = _with_verdicts_first(evaluator, work, rest)
+        work = _with_verdicts_first(evaluator, work, sum(_steps(part, script) for part, _ in (*work, *rest)))
 
     def measure(work: Work) -> None:
         for part, specs in work:
             earlier = [entry.result for one in measured for entry in one.entries if entry.result.task == specs[0].name]
             if not isinstance(script, Suite) or script.is_wanted(part.name, earlier, bool(specs[0].graph)):
                 measured.append(evaluator.measured(part, specs, evaluator.settings.verdicts_only))
-            evaluator.reporter.advance(_steps(part))
+            evaluator.reporter.advance(_steps(part, script))
 
     measure(work)
     if isinstance(script, Suite) and not evaluator.settings.verdicts_only:
@@ -93,25 +93,25 @@ def _for_bare_prompts(settings: Settings, in_memory: InMemory) -> Settings:
     return scored if settings.twins else settings
 
 
-def _with_verdicts_first(evaluator: Evaluator, work: Work, afterwards: Work) -> Work:
+def _with_verdicts_first(evaluator: Evaluator, work: Work, later_steps: float) -> Work:
     """Reach and announce each verdict, the cheapest first. Return the work that is left, which reuses those runs."""
     settings, reporter = evaluator.settings, evaluator.reporter
     protocols = [(script, specs) for script, specs in work if isinstance(script, Protocol) and not specs[0].graph]
     if settings.verdicts_only and not protocols:
         raise InputError("No protocol applies to a graph's own prompt. Leave --verdicts-only out, or give --tasks.")
-    details = [] if settings.verdicts_only else [*work, *afterwards]
-    reporter.plan(sum(_steps(script) for script, _ in (*protocols, *details)))
+    reporter.plan(len(protocols) + (0 if settings.verdicts_only else later_steps))
     for script, specs in sorted(protocols, key=lambda one: sum(metric.cost for metric, _ in one[0].table)):
         _, found = evaluator.measured(script, specs, verdicts_only=True).judged(settings.n_null)
         assert found
         reporter.announce(f"{found.verdict:10}  {script.id} on {found.task}: {found.question or found.title}")
-        reporter.advance(_steps(script))
+        reporter.advance(1)
     return list(protocols) if settings.verdicts_only else work
 
 
-def _steps(script: Script) -> float:
+def _steps(part: Script, whole: Script) -> float:
     """Its time hangs on how many random circuits it will draw, so the cost of its values says next to nothing."""
-    return 1 if isinstance(script, Protocol) else _METRIC_STEPS
+    is_rarely_run = isinstance(whole, Suite) and not whole.is_wanted(part.name, (), False)
+    return 0 if is_rarely_run else 1 if isinstance(part, Protocol) else _METRIC_STEPS
 
 
 def discovered(

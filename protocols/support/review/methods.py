@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from circuit_assay.common.evaluation.evidence import Evidence
 from circuit_assay.common.evaluation.null import SIGNIFICANT
 from circuit_assay.common.evaluation.results import MetricResult, Report, ReviewResult
 from circuit_assay.common.report.numbers import about_directions, listed, rows_taken
@@ -35,7 +36,8 @@ class Methods:
         self._report, self._config, self._software = report, report.config, software
         own = [result for result in report.results if result.task == review.task]
         self._first, self._found = own[0], {one.metric: one for one in reversed(own) if one.value is not None}
-        self._rows = {a.name: self._found[a.metric] for a in review.answers if a.value is not None and a.metric}
+        latest = Evidence(list(self._found.values()), later=review.further_results).latest
+        self._rows = {a.name: latest(a.metric) for a in review.answers if a.value is not None and a.metric}
         self._assumes, self._looks = review.assumes, review.planned_looks
         self._circuit: Mapping[str, Any] = report.config.get("circuits", {}).get(review.task, {})
         gap = self._found.get("task_gap")
@@ -94,7 +96,7 @@ class Methods:
         form = ", in the model's chat template" if config.get("chat") else ""
         start = "with" if config.get("bos") else "without"
         prompts = f"{first.n_prompts} {'distinct ' * is_of_rows}prompts"
-        yield f"We used {prompts}{templates} from {source}{form}, {start} an added start token. "
+        yield f"We {'began with' if self._looks else 'used'} {prompts}{templates} from {source}{form}, {start} an added start token. "
         if "prompts_left_out" in first.warning_codes:
             yield "Prompts that share a text with those that served to find the claim were left out. "
         if self._assumes:
@@ -153,7 +155,7 @@ class Methods:
         if robustness := self._rows.get("choices"):
             choices = list(map(Choice.of, robustness.quantities["needed_per_choice"]))
             scores, ablations, others = (list(dict.fromkeys(filter(None, part))) for part in zip(*choices, strict=True))
-            yield f"We repeated the first two tests with each of the scores {listed(scores)} and the ablations "
+            yield f"We tested needed and enough again with each of the scores {listed(scores)} and the ablations "
             yield listed(ablations) + (f", and with {listed(others)}" if others else "")
             yield from (references.SPECIFICATION_CURVE, ". ")
         if "lean" in self._rows and "spare_units" in self._found:
@@ -166,7 +168,7 @@ class Methods:
         yield from (references.BOOTSTRAP, ". ")
         if looks := self._looks:
             yield f"A row that was unclear was measured again on twice as many prompts, up to {looks[-1]}. "
-            yield "All intervals are widened, so that each look spends the error rate in step with its new prompts"
+            yield "The intervals are widened, so that each look spends its new prompts' share of the error rate"
             yield from (references.ALPHA_SPENDING, ". ")
         if nulls := [result.null for result in self._rows.values() if result.null]:
             kind = "random claims of the same shape"
