@@ -15,13 +15,13 @@ import circuit_assay
 from testbed import planted_graph
 from testbed.trials import Observation, print_table
 
-COLUMNS = ["`feature_scaling` beats its null", "`graph_agreement` passes", "the review says yes to both"]
+COLUMNS = ["the features matter", "`graph_agreement` passes", "the review says yes to both"]
 TRUE = [one for _, one in planted_graph.SUPERNODES]
 
 
 def graphs(seed: int) -> Iterator[tuple[str, dict]]:
     rng = random.Random(seed)
-    if seed % 10 == 0:
+    if seed % 2 == 0:
         yield "true", planted_graph.graph()
         yield "links exchanged", planted_graph.graph(exchanged=[rng.choice([TRUE[:2], TRUE[2:]])])
     ids = [f"{layer}_{number}_4" for layer in range(2) for number in rng.sample(range(planted_graph.WIDTH), 2)]

@@ -96,7 +96,8 @@ class Methods:
         form = ", in the model's chat template" if config.get("chat") else ""
         start = "with" if config.get("bos") else "without"
         prompts = f"{first.n_prompts} {'distinct ' * is_of_rows}prompts"
-        yield f"We {'began with' if self._looks else 'used'} {prompts}{templates} from {source}{form}, {start} an added start token. "
+        yield f"We {'began with' if self._looks else 'used'} {prompts}{templates} from {source}{form}, "
+        yield f"{start} an added start token. "
         if "prompts_left_out" in first.warning_codes:
             yield "Prompts that share a text with those that served to find the claim were left out. "
         if self._assumes:
