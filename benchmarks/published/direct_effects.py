@@ -27,7 +27,7 @@ def steps(ioi: Experiment) -> Iterator[tuple[str, list[Estimate]]]:
 
 if __name__ == "__main__":
     for source in ({"tasks": "ioi", "n_prompts": 1000}, *({"prompts": file} for file in sys.argv[1:])):
-        ioi = circuit_assay.experiment(**source, bos=False)
+        ioi = circuit_assay.experiment(**source, heads=HEADS, bos=False)
         print(f"{source}: the logit difference is {ioi.clean.score.mean():.2f}, and the gap {ioi.gap:.2f}")
         for name, effects in steps(ioi):
             print(f"| {name} |", " | ".join(map(shown, map(float, effects), intervals(effects))), "|", flush=True)

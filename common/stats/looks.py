@@ -15,10 +15,17 @@ def is_last(look: int, n_prompts: int) -> bool:
 
 
 def widened(value: float, interval: Interval, look: int, n_prompts: int) -> Interval:
-    """Stretch both arms of a 95% interval, as those of a t-interval grow with the look's lower error rate."""
+    """Stretch both arms of a 95% interval, as those of a t-interval grow with the look's lower error rate.
+
+    A skewed value strays further on the side of its longer arm, the more so the lower the error rate. That arm gets the
+    first term of Edgeworth's expansion, with the skew that the difference between the arms shows.
+    """
     from scipy.special import stdtrit
 
     before, after = (0, *LOOKS)[look], LOOKS[-1 if is_last(look, n_prompts) else look]
     share, freedom = (after - before) / LOOKS[-1], max(n_prompts - 1, 1)
-    stretch = float(stdtrit(freedom, 0.025 * share) / stdtrit(freedom, 0.025))
-    return value - stretch * (value - interval[0]), value + stretch * (interval[1] - value)
+    usual, wanted = (-float(stdtrit(freedom, rate)) for rate in (0.025, 0.025 * share))
+    arms = value - interval[0], interval[1] - value
+    further = (2 * wanted**2 + 1) / (usual**2 - 1) - wanted / usual
+    below, above = (own * wanted / usual + further * max(own - other, 0) / 2 for own, other in (arms, arms[::-1]))
+    return value - below, value + above
