@@ -51,8 +51,10 @@ def band(estimates: Sequence[Estimate]) -> list[Interval] | None:
         return None
     # The errors are estimates themselves. This is the t statistic of a sum that is so far from 0, given its squares.
     reach = furthest / np.sqrt(1 - furthest**2 / n)
-    # Skewed effects stray further, by the first term of Edgeworth's expansion.
-    reach += abs((strayed**3).mean(0)) * (2 * furthest**2 + 1) / 6
+    # Skewed effects stray further, by the first term of Edgeworth's expansion. A cell strays just when its sample has
+    # missed its long tail and shows too little skew, so each counts as at least as skewed as the typical one.
+    skews = abs((strayed**3).mean(0))
+    reach += np.maximum(skews, np.median(skews)) * (2 * furthest**2 + 1) / 6
     widths = np.maximum(reach * errors, ROUNDING)
     return list(zip((points - widths).tolist(), (points + widths).tolist(), strict=True))
 
