@@ -12,9 +12,9 @@ def of_graph_prompt(evidence: Evidence) -> list[Answer]:
         evidence.first[name] for name in ("feature_scaling", "supernode_effects", "graph_agreement")
     )
     measure = "the change in the score when they are scaled"
-    matters = asked("matters", "Do its features matter on this prompt?", scaling.metric, measure)
+    matters = asked("matters", "Do its features matter here?", scaling.metric, measure)
     measure = "how far their predictions agree with the model, from 0 to 1"
-    links = asked("links", "Do its links predict what ablation does?", agreement.metric, measure)
+    links = asked("links", "Do its links predict ablations?", agreement.metric, measure)
     doubt = "One prompt gives no interval. Give --tasks or --prompts beside the graph."
     return [
         _filled(matters, scaling, apart if apart.null else scaling),
