@@ -1,6 +1,7 @@
 """Everything that decides a run's numbers: the flags that all scripts share, and the options of single metrics."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from enum import Enum
 from pathlib import Path
@@ -17,7 +18,7 @@ MAX_NULL = 10_000
 
 Precision = Literal["float32", "float64", "bfloat16", "float16"]
 ScoreName = Literal["logit_diff", "prob_diff", "prob", "logprob", "loss", "kl", "kl_answer"]
-OptionKind = Literal["value", "prompts", "models", "output_file", "output_folder"]
+OptionKind = Literal["value", "code", "prompts", "models", "output_file", "output_folder"]
 OUTPUT_KINDS = ("output_file", "output_folder")
 VECTOR_FLAGS = ("vector", "vector_key", "site", "at")
 _Simple = bool | int | float | str
@@ -40,6 +41,7 @@ class GivenOption:
     name: str
     value: OptionValue
     kind: OptionKind = "value"
+    function: Callable[..., Any] | None = None  # from Python, in place of a file of code
 
     @property
     def is_output(self) -> bool:
@@ -104,6 +106,9 @@ class Settings:
     prompts: str | None = _flag(
         None, Topic.PROMPTS, "Your own prompts, as CSV, TSV, Excel, JSON, JSON Lines, or .txt with one in each line."
     )
+    contrast: str | None = _flag(
+        None, Topic.PROMPTS, "A second file, with the other kind of prompts. The two sets need not be paired."
+    )
     n_prompts: int | None = _flag(
         None, Topic.DRAW, "How many prompts. [default: 50, or every row of --prompts]", (1, MAX_PROMPTS)
     )
@@ -134,8 +139,9 @@ class Settings:
     variable: str | None = _flag(
         None,
         Topic.PROMPTS,
-        "The variable that the claim is about. A shuffled twin has another value of it, and its two values say which "
-        "way a pair points. [default: the direction's own, or for a learned subspace the task's main one]",
+        "The variable or column that the claim is about. A shuffled twin has another value of it, and its two values "
+        "say which way a pair points. [default: the direction's own, a column `label`, or for a learned subspace the "
+        "task's main one]",
     )
     seed: int = _flag(0, Topic.DRAW, "Fixes prompts, donors, random circuits and the bootstrap.", (0, 2**32 - 1))
     circuit: str | None = _flag(
@@ -166,7 +172,7 @@ class Settings:
         None, Topic.CLAIM, "Which part of --vector: an array's name, indices such as 6 or -1,6, or both, as NAME[6]."
     )
     site: str | None = _flag(
-        None, Topic.LEVEL, "Where a direction lies, as in blocks.6.hook_resid_pre. blocks.* stands for every layer."
+        None, Topic.LEVEL, "Where a direction lies: blocks.6.hook_resid_pre, with 6-9 or * for more layers, or stream."
     )
     at: str | None = _flag(None, Topic.LEVEL, "The label of the position at which a direction acts. [default: all]")
     top_edges: int | None = _flag(
@@ -214,7 +220,8 @@ class Settings:
     def files(self) -> list[str]:
         """The values that may name a file that is read."""
         of_options = (name for option in self.options for name in option.files)
-        return [name for name in (self.prompts, self.circuit, self.vector, *self.tasks, *of_options) if name]
+        named = self.prompts, self.contrast, self.circuit, self.vector, *self.tasks, *of_options
+        return list(filter(None, named))
 
     def further(self, kind: OptionKind) -> list[str]:
         """List the prompts or the models that the options of scripts name."""

@@ -22,7 +22,7 @@ from tests.helpers import near
 
 SCRIPTS = {module: ROOT / f"{module.replace('.', '/')}.py" for module in built_in()}
 
-SHARED_SUPPORT = ("probes", "readings", "unrelated_text")
+SHARED_SUPPORT = ("behaviour", "probes", "readings", "unrelated_text")
 
 BESIDE_THEIR_COMMON = """
 import logging, os, sys, warnings

@@ -39,12 +39,13 @@ def script_of(what: Measurable) -> Script:
 
 
 def with_functions(what: Measurable, flags: dict[str, Any]) -> Measurable:
-    """Take from the flags any function that the metric has a parameter for, such as a judge, and bind it."""
+    """Take from the flags any function that the metric has a parameter but no flag for, and bind it."""
     given = [name for name, value in flags.items() if callable(value) and name != "score"]
     if not given or not isinstance(script := script_of(what), Metric):
         return what
-    taken = {name: flags.pop(name) for name in given if name in inspect.signature(script.function).parameters}
-    return replace(script, function=partial(script.function, **taken))
+    free = inspect.signature(script.function).parameters.keys() - {k.name for k in script.keywords if k.takes_code}
+    taken = {name: flags.pop(name) for name in given if name in free}
+    return replace(script, function=partial(script.function, **taken)) if taken else what
 
 
 def circuit_of(given: Any) -> Circuit:
@@ -69,7 +70,7 @@ def arguments(model: Any, tokenizer: Any, flags: dict[str, Any], known: Flags) -
         flags["circuit"] = from_vector_flags(vector, site, at, None if key is None else str(key))
     objects = {
         name: flags.pop(name)
-        for name in ("circuit", "prompts", "score")
+        for name in ("circuit", "prompts", "contrast", "score")
         if name in known and not is_name(flags.get(name))
     }
     settings = settings_from(flags, known)
@@ -80,6 +81,7 @@ def arguments(model: Any, tokenizer: Any, flags: dict[str, Any], known: Flags) -
     in_memory = InMemory(
         circuit=circuit_of(objects["circuit"]) if "circuit" in objects else None,
         prompts=records_of(objects["prompts"]) if "prompts" in objects else None,
+        contrast=records_of(objects["contrast"]) if "contrast" in objects else None,
         score=objects.get("score"),
     )
     if is_name(model):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import InputError
-from ..evaluation.keywords import DISCOVER_FLAGS, settings_from, shared
+from ..evaluation.keywords import settings_from, shared
 from ..evaluation.metric import Study
 from ..evaluation.results import Report
 from ..evaluation.running import runner
@@ -64,7 +64,7 @@ def review(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> Review:
 def discover(*, model: Any = None, tokenizer: Any = None, **flags: Any) -> dict[str, Any]:
     """Find a circuit for one task, and return it in the form of a circuit file."""
     search = Search.taken_from(flags)
-    settings, in_memory = arguments(model, tokenizer, flags, DISCOVER_FLAGS)
+    settings, in_memory = arguments(model, tokenizer, flags, runner.discover_flags())
     with TerminalReporter() as reporter, _working_on(in_memory):
         return runner.discovered(settings, reporter, in_memory, search)[1].document
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from ..caveat import Caveat
 from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError
 from ..evaluation.evaluate import evaluate
 from ..evaluation.keywords import by_flag, check_fit, settings_from, shared
-from ..evaluation.metric import Assay, Metric, Protocol, Script
+from ..evaluation.metric import Assay, Metric, Protocol, Script, Suite
 from ..evaluation.per_prompt import per_prompt
 from ..evaluation.quantities import Quantities
 from ..evaluation.running.cache import Entry
@@ -113,9 +113,9 @@ class InteractiveExperiment(Experiment):
 
     def review(self, **flags: Any) -> Review:
         """Answer a reviewer's questions about the claim. The keywords are `n_null` and the flags of its metrics."""
-        evaluator = self._evaluator(suite := find_script("review"), flags)
+        evaluator = self._evaluator(suite := cast(Suite, find_script("review")), flags)
         with self._in_use():
-            return Review(self._report(evaluator, suite))
+            return Review(self._report(evaluator, suite.as_asked(evaluator.settings)))
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -169,13 +169,14 @@ class _Loaded(Evaluator):
         return is_as_drawn and super().can_draw_more(spec)
 
     def _experiment(self, metric: Metric, specs: Sequence[PromptSpec]) -> Experiment:
-        return self.experiment
+        choose, own = metric.chooses_claim, self.experiment
+        return self._chosen(choose, own, own.circuit) if choose else own
 
     def _compute(self, metric: Metric, specs: Sequence[PromptSpec]) -> Entry:
-        if (found := evaluate(metric, self.experiment)).error:
+        if (found := evaluate(metric, experiment := self._experiment(metric, specs))).error:
             raise found.error
         self.quantities[metric.name] = found.quantities
-        return entry_of(metric, found.result, self.experiment)
+        return entry_of(metric, found.result, experiment)
 
     def _broke_on_null(self, metric: Metric, error: Exception) -> None:
         raise error

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, TypeVar, cast
 
 from ..errors import InputError, NotApplicable
+from ..units.directions import SiteName
 from ..units.graph import EMBED, LOGITS, QKV, WHOLE, Edge, Graph, Kind, Node, inputs_of
 from ..units.latents import Latent, in_order
 from ..units.sites import Member, Site, Unit
@@ -36,6 +37,8 @@ class Role:
     everywhere: bool = False  # it is patched at all positions, whatever it declares
     latents: tuple[Latent, ...] = ()
     proposed: bool = False  # by discovery, where no person has claimed it
+    added_at: SiteName | None = None  # the one of a direction's sites at which it steers, if not at all
+    strength: float | None = None  # the multiple of its vector that is said to bring the behaviour about
 
     @property
     def members(self) -> tuple[Member, ...]:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import FiniteFloat
+
 from ..errors import InputError
 from ..files.arrays import as_arrays
 from ..files.documents import Names, Schema, field_name
@@ -23,6 +25,8 @@ class DirectionEntry(Schema):
     values: Any = None
     position: Names = []
     variable: Names = []
+    added_at: str | None = None
+    strength: FiniteFloat | None = None
 
 
 def role_of(name: str, entry: DirectionEntry, where: str) -> Role:
@@ -37,9 +41,10 @@ def role_of(name: str, entry: DirectionEntry, where: str) -> Role:
     file = entry.file and os.path.expanduser(entry.file)  # noqa: PTH111 (it never raises)
     source = VectorSource(name, SiteName.of(entry.site, where), file, entry.key, values)
     positions = tuple(label_name(label) for label in entry.position if label_name(label) != "all")
-    return Role(
-        name, (), positions, variables=tuple(map(field_name, entry.variable)), latents=(Direction.unread(source),)
-    )
+    if (added_at := SiteName.of(entry.added_at, where) if entry.added_at else None) and not added_at.is_single:
+        raise InputError(f"{where}: `added_at` of the direction {name} must be one layer's site. Leave it out for all.")
+    role = Role(name, (), positions, variables=tuple(map(field_name, entry.variable)), strength=entry.strength)
+    return replace(role, latents=(Direction.unread(source),), added_at=added_at)
 
 
 def from_vector_flags(vector: Any, site: str | None, at: str | None, key: str | None) -> Circuit:
@@ -66,6 +71,7 @@ def entries_of(circuit: Circuit) -> dict[str, dict[str, Any]]:
                 "site": str(source.site),
                 "position": list(role.positions),
             }
+            entry |= {"added_at": role.added_at and str(role.added_at), "strength": role.strength}
             entry |= {"variable": list(role.variables), "values": source.values and _as_lists(source.values)}
             entries[role.name] = {key: value for key, value in entry.items() if value}
     return entries

@@ -9,8 +9,8 @@ import typer
 from rich.table import Table
 
 from ..circuits.files import published, published_names
-from ..evaluation.keywords import DISCOVER_FLAGS
 from ..evaluation.metric import Metric
+from ..evaluation.running.runner import discover_flags
 from ..evaluation.scripts import all_scripts, find_script, in_protocols
 from ..report.terminal.console import stdout
 from ..tasks import TASKS
@@ -72,7 +72,7 @@ app.command()(with_flags(report, {}, REPORT_FLAGS))
 app.command()(rerun)
 app.command()(with_flags(sweep, SWEPT, SWEEP_FLAGS))
 app.command(hidden=True)(job)
-app.command()(with_flags(discover, DISCOVER_FLAGS, [*SEARCH_FLAGS, OUT]))
+app.command()(with_flags(discover, discover_flags(), [*SEARCH_FLAGS, OUT]))
 app.command()(with_flags(align, ALIGN_FLAGS, [ROW]))
 app.command()(with_flags(export, EXPORT_FLAGS, [OUT]))
 

@@ -16,9 +16,9 @@ from ..circuits.paths import written_beside
 from ..circuits.schema import to_document
 from ..circuits.scores import Scores
 from ..errors import InputError
-from ..evaluation.keywords import DISCOVER_FLAGS, settings_from, shared
+from ..evaluation.keywords import settings_from, shared
 from ..evaluation.running.evaluator import load
-from ..evaluation.running.runner import discovered
+from ..evaluation.running.runner import discover_flags, discovered
 from ..experiment.inputs import read_circuit, with_flags_in_it
 from ..experiment.setup import check_circuit
 from ..files.documents import MAX_YAML_BYTES
@@ -32,7 +32,7 @@ from ..reporter import Reporter
 from ..settings import Settings, Topic
 from .command import command_frame
 from .flags import Flag, switch
-from .found import show_heads, show_layers
+from .found import show_heads, show_layers, show_trials
 from .outputs import Writer, check_outputs
 
 if TYPE_CHECKING:
@@ -59,11 +59,12 @@ def discover(*, out: Path | None, **flags: Any) -> None:
     """Find a small set of units that keeps most of a task's effect, and write it with the scores.
 
     The prompts that `run` draws from a task with the same flags are never used here. A file that ends in .json is
-    written as an EAP-IG graph, unless it is of neurons, features or directions, or has proposed roles.
+    written as an EAP-IG graph, unless it is of neurons, features or directions, or has proposed roles. With
+    --match or --judge, a direction's layer, position and strength are chosen by what they do to the responses.
     """
     with command_frame() as writer, TerminalReporter() as reporter:
         search = Search.taken_from(flags)
-        _check(out, settings := settings_from(flags, DISCOVER_FLAGS))
+        _check(out, settings := settings_from(flags, discover_flags()))
         experiment, found = discovered(settings, reporter, search=search)
         found = replace(found, circuit=replace(found.circuit, name=out.stem)) if out else found
         text = _as_text(found, experiment.model, out, reporter)
@@ -76,7 +77,9 @@ def discover(*, out: Path | None, **flags: Any) -> None:
             )
         _deliver(text, out, writer)
         console = stdout() if out else Console(stderr=True, markup=False, highlight=False, emoji=False)
-        if found.by_layer:
+        if found.trials:
+            show_trials(found, console)
+        elif found.by_layer:
             reporter.stage("Testing each layer's direction")
             show_layers(experiment, found, console)
         elif (level := level_for(found.circuit)).has_few_units and found.is_apart:

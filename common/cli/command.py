@@ -51,7 +51,9 @@ def command_frame() -> Iterator[Writer]:
 def run_script(script: Script, args: Sequence[str] | None = None, name: str | None = None) -> None:
     is_met, check_text = script.is_met if isinstance(script, Suite) else None, "every threshold and verdict passes"
     if is_met:
-        check_text = "the claim is needed and enough, and no answer but those to `choices` and `lean` is no"
+        check_text = (
+            "the claim is needed and enough, and no answer is no, apart from those on choices, leanness and probes"
+        )
     written = DOCUMENT_FLAGS if isinstance(script, Suite) else [_PLOT]
 
     def command(*, json: bool, out: Path | None, check: bool, debug: bool, **flags: Any) -> None:

@@ -10,6 +10,7 @@ from ..experiment.experiment import Experiment
 from ..experiment.setup import at_level
 from ..files.text import printable
 from ..levels import level_for
+from ..methods.direction_search import effect_of
 from ..methods.discovery import Discovery
 from ..methods.operations import following_rules
 from ..report.numbers import interval, number
@@ -37,21 +38,31 @@ def show_heads(experiment: Experiment, circuit: Circuit, console: Console) -> No
 
 
 def show_layers(experiment: Experiment, found: Discovery, console: Console) -> None:
-    """Give the effect of each layer's direction beside that of the whole vector there."""
+    """Give the effect of each layer's direction and, if the prompts have twins, that of the whole vector there."""
     claims = found.by_layer.values()
-    directions = [claim.latents[0] for claim in claims]
-    experiment = at_level(experiment, level_for(found.circuit), Circuit.of(directions))
-    sites = [claim.roles[0].sites(claim.latents) for claim in claims]
-    effects = [experiment.noising(own) for own in (*sites, *map(experiment.level.whole_sites, claims))]
+    experiment = at_level(experiment, level_for(found.circuit), Circuit.of(one for c in claims for one in c.latents))
+    columns = {"the direction": [effect_of(experiment, claim) for claim in claims]}
+    about = "The score with the vector added, less that with it subtracted"
+    if experiment.prompts.has_twins:
+        columns["the whole vector"] = [experiment.noising(experiment.level.whole_sites(claim)) for claim in claims]
+        about = "The share of the gap that is lost without it"
     with suppress(NotApplicable, NonFinite):
-        prepare(effects)
-        cells = [(number(float(one)), interval(own)) for one, own in zip(effects, intervals(effects), strict=True)]
-        table = new_table("layer", "the direction", "95% interval", "the whole vector", "95% interval", "")
-        for layer, direction, own, whole in zip(found.by_layer, directions, cells, cells[len(sites) :], strict=False):
-            table.add_row(str(layer), *own, *whole, "written" if direction in found.circuit.latents else "")
-        console.print(
-            f"The share of the gap that is lost without it, on {experiment.n_prompts} other prompts:", table, sep="\n"
-        )
+        prepare(effects := [effect for column in columns.values() for effect in column])
+        cells = {one: (number(float(one)), interval(own)) for one, own in zip(effects, intervals(effects), strict=True)}
+        table = new_table("layer", *(header for name in columns for header in (name, "95% interval")), "")
+        for (layer, claim), *own in zip(found.by_layer.items(), *columns.values(), strict=True):
+            mark = "written" if claim.roles == found.circuit.roles else ""
+            table.add_row(str(layer), *(cell for effect in own for cell in cells[effect]), mark)
+        console.print(f"{about}, on {experiment.n_prompts} other prompts:", table, sep="\n")
+
+
+def show_trials(found: Discovery, console: Console) -> None:
+    table = new_table("tried", *next(iter(found.trials.values())))
+    for name, trial in found.trials.items():
+        table.add_row(name, *map(number, trial.values()))
+    console.print(
+        "These are on prompts of the search, so they flatter. `review` judges the claim on others.", table, sep="\n"
+    )
 
 
 def _follows(experiment: Experiment) -> dict[Node, bool]:

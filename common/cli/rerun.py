@@ -27,6 +27,7 @@ def rerun(
     any_model: Annotated[bool, Option("--any-model", help="Let --model be another than the circuit's own.")] = False,
     device: Annotated[str | None, Option(help="In place of the result's --device.")] = None,
     script: Annotated[str | None, Option(help="The script, if the result is of a metric that is not built in.")] = None,
+    judge: Annotated[str | None, Option(help="The judge's file, if the result was judged by one.")] = None,
     json: Annotated[bool, Option("--json", help="Print the new JSON. What differs then goes to stderr.")] = False,
     out: Annotated[Path | None, Option(help="Write the new JSON to this file.", readable=False)] = None,
     check: Annotated[bool, Option("--check", help="Exit with 1 unless every result is the same.")] = False,
@@ -36,7 +37,7 @@ def rerun(
 
     Run it in the folder where the result was made, if that names files by relative paths.
     """
-    given = {"model": model, "revision": revision, "device": device, "any_model": any_model}
+    given = {"model": model, "revision": revision, "device": device, "any_model": any_model, "judge": judge}
     overrides = {name: value for name, value in given.items() if value}
     with command_frame() as writer:
         stored = read_report(result)

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from ..errors import InputError
 from ..evaluation.keywords import Flags, settings_from, split
 from ..evaluation.metric import Script
+from ..evaluation.running.runner import for_bare_prompts, reads_prompts_only
 from ..evaluation.scripts import assay_flags
 from ..files.documents import field_name, read_document, validate
 from ..files.text import make_folder, printable
@@ -70,6 +71,8 @@ def sweep(*, context: typer.Context, grid: Path | None, out_dir: Path, **flags: 
         axes = {name: list(split(flags.pop(name) or getattr(file, name))) for name in _AXES}
         scripts = scripts_named(axes["metrics"])
         settings = _shared_settings(file, flags, context, known := _flags_for(*scripts))
+        if reads_prompts_only(scripts) and settings.prompts:
+            settings = for_bare_prompts(settings)
         cells = cells_of(file.model_copy(update=axes), scripts, settings, known, out_dir.resolve())
         make_folder(out_dir, "--out-dir")
         summary = out_dir / "summary.csv"

@@ -29,20 +29,21 @@ def least_change(wanted: Mapping[Subspace, Wanted]) -> Float[Tensor, "tokens wid
     """Directions that are not orthogonal are solved for together, or each would undo a part of the others."""
     if len(wanted) == 1:
         ((subspace, (axes, distances, reached)),) = wanted.items()
-        return (distances * reached[:, None]) @ _confined(axes, subspace)
+        return (distances * reached[:, None]) @ _as_written(axes, subspace)
     reached, changes = torch.stack([part.reached for part in wanted.values()], dim=1), []
     for pattern in reached.unique(dim=0):
         tokens, parts = (reached == pattern).all(1, keepdim=True), wanted.values()
         axes = torch.cat([part.axes * is_reached for part, is_reached in zip(parts, pattern, strict=True)])
         duals = torch.linalg.pinv(axes, atol=_DEPENDENT).T.split([len(part.axes) for part in parts])
         for (subspace, part), own in zip(wanted.items(), duals, strict=True):
-            changes.append((tokens * part.distances) @ _confined(own, subspace))
+            changes.append((tokens * part.distances) @ _as_written(own, subspace))
     total: Tensor = sum(changes[1:], changes[0])
     return total
 
 
-def _confined(written: Float[Tensor, "rank width"], subspace: Subspace) -> Float[Tensor, "rank width"]:
+def _as_written(written: Float[Tensor, "rank width"], subspace: Subspace) -> Float[Tensor, "rank width"]:
     if subspace.written_to is None:
         return written
-    allowed = torch.as_tensor(subspace.written_to).to(written)
-    return written @ allowed.T @ allowed
+    along, instead = torch.as_tensor(subspace.written_to).to(written)
+    moved: Tensor = written @ along.T @ instead
+    return moved

@@ -10,7 +10,7 @@ from ..caveat import Caveat, coded
 from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError, NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
-from ..experiment.measurement import Measurement
+from ..experiment.measurement import Measurement, Unfinished
 from ..reporter import Reporter
 from ..stats.intervals import LEAST_TEMPLATES, intervals, template_interval
 from ..tasks.task import TEMPLATE
@@ -44,8 +44,8 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
     if circuit.roles:
         blank.circuit, blank.heads_claimed = circuit.name, (len(circuit.heads), len(experiment.graph.heads))
         blank.level, blank.free = experiment.level.name, list(map(str, circuit.free))
-        blank.units_claimed = len(experiment.units), experiment.level.size(experiment.graph)
         blank.directions = DirectionUsed.among(experiment.units)
+        blank.units_claimed = len(blank.directions or experiment.units), experiment.level.size(experiment.graph)
         blank.positions = "declared" if circuit.labels and not metric.everywhere else metric.undeclared_at
     found = attempted(blank, partial(_measured, metric, experiment), experiment.reporter)
     if (result := found.result).outcome == "error":
@@ -71,12 +71,23 @@ def attempted(blank: MetricResult, fill: Callable[[MetricResult], Evaluation], r
         return fill(blank.model_copy())
     except (NotApplicable, InputError) as reason:  # such as stimuli that are too long for this model
         blank.outcome, blank.reason = "not_applicable", str(reason)
+    except Unfinished as error:
+        reporter.broke(error)
+        blank.outcome, blank.reason = "error", str(error)
+        return replace(filled(blank, error.kept, Quantities(blank.headline, error.kept)), error=error)
     except Exception as error:
         reporter.broke(error)
         blank.outcome = "error"
         blank.reason = str(error) if isinstance(error, NonFinite) else f"{type(error).__name__}: {error}"
         return Evaluation(blank, error=error)
     return Evaluation(blank)
+
+
+def failing_with(metric: Metric, error: Exception) -> Metric:
+    def fail(experiment: Experiment, **_: object) -> Measurement:
+        raise error
+
+    return replace(metric, function=fail, only_levels=None)
 
 
 def filled(result: MetricResult, measurement: Measurement, quantities: Quantities) -> Evaluation:
@@ -100,12 +111,16 @@ def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> E
     value, quantities = measurement.value, Quantities(metric.headline, measurement)
     if measurement.no_value:
         result.outcome, result.reason = "not_applicable", measurement.no_value
+        result.n_distinct = measurement.n_distinct
         result.warn(_own_warnings(measurement))
         return filled(result, measurement, quantities)
     float(value)  # raises before the null is paid for, if there is no value
 
     reporter.stage(f"{label}, random circuits")
-    result.null = compare_with_null(metric, experiment, measurement)
+    try:
+        result.null = compare_with_null(metric, experiment, measurement)
+    except Unfinished as error:  # What is kept must be the claim's own, and not that of a random one.
+        raise Unfinished(f"On a random claim: {error}", measurement) from error
     if subtracted:
         if reason := experiment.random_circuits.why_none():
             raise NotApplicable(f"The value is measured against random circuits. {reason}")
@@ -131,7 +146,12 @@ def _measured(metric: Metric, experiment: Experiment, result: MetricResult) -> E
     result.warn(_own_warnings(measurement))
     result.warn(coded("cancellation", quantities.cancellation_warnings(experiment.gap)))
     if metric.null and experiment.settings.n_null != 0 and not (metric.only_opens_null and result.null):
-        result.warn(_about_null(result.null, experiment.random_circuits.why_none()))
+        result.warn(
+            _about_null(
+                result.null,
+                experiment.random_circuits.why_none() if result.circuit or not measurement.controls else None,
+            )
+        )
     return found
 
 

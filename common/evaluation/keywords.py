@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -30,6 +30,7 @@ _TAKEN = {
     *("help", "json", "out", "plot", "check", "debug", "quick", "tokenizer", "name", "what"),
     *("script", "script_file", "script_options", "circuits", "scores", "task_files", "in_memory", "bos_token"),
     *("sequential_null", "n_rows", "prompt_rows", "prompts_sha256", "files_sha256", "commits"),
+    *("contrast_rows", "implied"),
 }
 _SIMPLE = (bool, int, float, str, Path)
 _SETTINGS = TypeAdapter(Settings)
@@ -48,6 +49,10 @@ class Keyword:
     @property
     def is_list(self) -> bool:
         return _item_type(self.type) is not None
+
+    @property
+    def takes_code(self) -> bool:
+        return self.option.kind == "code"
 
     @property
     def value_type(self) -> Any:
@@ -102,9 +107,6 @@ def shared(*wanted: Topic | str, but: Iterable[str] = ()) -> Flags:
     return {name: () for name in chosen if name not in but}
 
 
-DISCOVER_FLAGS = shared(Topic.MODEL, Topic.COMPUTE, Topic.DRAW, Topic.PROMPTS, Topic.LEVEL, Topic.DISCOVERY)
-
-
 def by_flag(keywords: Iterable[Keyword]) -> Flags:
     flags: Flags = {}
     for keyword in dict.fromkeys(keywords):
@@ -131,7 +133,7 @@ def settings_from(values: Mapping[str, Any], known: Flags, base: Settings | None
     kept = [option for option in (base or settings).options if option.name not in values]
     given = [option for name in sorted(values) if known[name] and (option := _given(known[name], values[name]))]
     settings = replace(settings, options=(*kept, *given))
-    for option in given:
+    for option in (option for option in given if not option.function):
         takers = [keyword for keyword in known[option.name] if keyword.accepts(option.value)]
         for check, keyword in {keyword.option.check: keyword for keyword in takers}.items():
             if check:
@@ -159,8 +161,9 @@ def keywords_of(function: Callable[..., object], metric: str) -> tuple[Keyword, 
 
 def arguments_for(keywords: Sequence[Keyword], settings: Settings) -> dict[str, Any]:
     """Select the given values that these keywords take. Two metrics may share a flag and differ in its choices."""
-    given = {option.name: option.value for option in settings.options}
-    return {k.name: k.parsed(given[k.name]) for k in keywords if k.name in given and k.accepts(given[k.name])}
+    given = {option.name: option for option in settings.options}
+    taken = ((k, given[k.name]) for k in keywords if k.name in given and k.accepts(given[k.name].value))
+    return {keyword.name: option.function or keyword.parsed(option.value) for keyword, option in taken}
 
 
 def check_fit(keywords: Sequence[Keyword], experiment: Experiment) -> None:
@@ -207,6 +210,11 @@ def texts_of(value: Any) -> tuple[str, ...]:
 
 def _given(keywords: Sequence[Keyword], value: Any) -> GivenOption | None:
     """Check the value of an option. It counts as not given if it changes nothing for any metric."""
+    if callable(value) and all(keyword.takes_code for keyword in keywords):
+        # It is wrapped anew, so that no run remembers what the function gave in an earlier one.
+        return GivenOption(
+            keywords[0].name, getattr(value, "__name__", "function"), "code", wraps(value)(partial(value))
+        )
     if value is not None and all(keyword.is_list for keyword in keywords):
         value = split(texts_of(value)) or None
     if (value := os.fspath(value) if isinstance(value, os.PathLike) else value) is None:

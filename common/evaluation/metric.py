@@ -8,13 +8,14 @@ from typing import Any, Concatenate, Literal, cast, overload
 
 import numpy as np
 
+from ..circuits.circuit import Circuit
 from ..errors import InputError, NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.measurement import Measurement
 from ..experiment.options import Option
 from ..levels import LEVELS, level_named
 from ..levels.level import Part
-from ..settings import Settings, Topic
+from ..settings import Settings, Topic, as_flag
 from ..stats.arithmetic import Array
 from ..stats.estimates import Estimate, Sample
 from .appearance import USUAL, Appearance
@@ -23,6 +24,8 @@ from .keywords import Flags, Keyword, arguments_for, by_flag, keywords_of, share
 from .results import MetricResult, ReviewResult
 
 MetricFunction = Callable[Concatenate[Experiment, ...], Measurement | Estimate | Sample]
+# It gets the claim, if one is given. It returns one in which nothing is left open, and the prompts that are to test it.
+Chooser = Callable[[Experiment, Circuit | None], tuple[Circuit, Experiment]]
 
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt}
 
@@ -73,6 +76,7 @@ class Null:
     # 0 on any prompts, or the bar would stand higher or lower on the few than on all.
     subtracted: bool = False
     two_sided: bool = False  # a random circuit does as well if its value is as far from 0, with either sign
+    is_like_claim: bool = False  # its controls are made to match what the claim does, so the measurement gives them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +134,8 @@ class Metric:
     reads_scores: bool = False  # of the circuit's file, so that its result must hold them all
     takes_graph_prompt: bool = False  # it has a meaning on the one prompt of an attribution graph
     reads_prompts_only: bool = False  # so that a file may lack twins and answers
+    further_flags: tuple[str, ...] = ()  # shared ones, which it reads although it tests no claim
+    chooses_claim: Chooser | None = None  # in place of the usual choice
     draws_own_control: bool = False  # its value is already a comparison with random circuits
     # Cheap metrics go first, which never changes a result. This is the cost of the value for the IOI circuit, in
     # plain forward passes of its prompts, as `benchmarks/verdicts_only.py costs` measures it.
@@ -151,7 +157,7 @@ class Metric:
             *[Topic.CIRCUIT] * (self.circuit == "optional"),
         ]
         tests_claim = self.circuit == "required" and not self.compares_tasks
-        own = shared(*Topic, but=["verdicts_only"]) if tests_claim else shared(*topics, "no_cache")
+        own = shared(*Topic, but=["verdicts_only"]) if tests_claim else shared(*topics, "no_cache", *self.further_flags)
         return own | by_flag(self.keywords)
 
     @property
@@ -300,7 +306,22 @@ class Suite:
     reviewer: Reviewer
     is_met: Callable[[ReviewResult], bool] | None = None  # what --check asks, in place of every threshold and verdict
     quick: tuple[int, int] | None = None  # the prompts and the random circuits of a first look, if it offers one
+    variant: "tuple[tuple[str, ...], Suite] | None" = None  # any of these options selects that suite in its place
     file: None = None
+
+    def as_asked(self, settings: Settings) -> "Suite":
+        """Return the suite that the options select, and refuse those that it would ignore."""
+        if not self.variant:
+            return self
+        (selecting, other), given = self.variant, {option.name: option.value for option in settings.options}
+        chosen = replace(self, variant=None) if given.keys().isdisjoint(selecting) else other
+        unread = given.keys() & by_flag(self.keywords).keys() - arguments_for(chosen.keywords, settings).keys()
+        for name in sorted(unread):
+            flags = " or ".join(map(as_flag, selecting))
+            raise InputError(
+                f"{as_flag(name)} {given[name]} has no meaning with{'out' * (chosen is not other)} {flags}."
+            )
+        return chosen
 
     @property
     def id(self) -> str:
@@ -317,6 +338,7 @@ class Suite:
     @property
     def keywords(self) -> tuple[Keyword, ...]:
         keywords = tuple(keyword for script in self.parts for keyword in script.keywords)
+        keywords += self.variant[1].keywords if self.variant else ()
         if not self.quick:
             return keywords
         text = "Use {} prompts and {} random circuits, for a first look.".format(*self.quick)

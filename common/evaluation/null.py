@@ -44,18 +44,17 @@ def random_circuits(experiment: Experiment, count: int) -> list[Circuit]:
 def compare_with_null(metric: Metric, experiment: Experiment, own: Measurement) -> NullSummary | None:
     """None if there is no null, nothing to draw anew, or no random circuit that can be scored."""
     count = experiment.settings.n_null
-    if metric.null is None or count == 0 or experiment.random_circuits.why_none():
+    tests_claim = metric.circuit == "required" or not (metric.null and metric.null.is_like_claim)
+    if metric.null is None or count == 0 or (tests_claim and experiment.random_circuits.why_none()):
         return None
-    every = experiment.random_circuits.count_if_few(count or sequential.MOST)
+    every = experiment.random_circuits.count_if_few(count or sequential.MOST) if tests_claim else None
     count = every or count
     experiment, own = _on_few(metric, experiment) or (experiment, own)
-    value, others = own.value.point, np.empty(0)
-    if count:
-        others = values_of(metric, experiment, random_circuits(experiment, count))
+    value, others = own.value.point, _values_at(metric, experiment, own, range(count or 0))
     # The 95th percentile that is subtracted is the best of 19, unless the value is plainly below it before then.
     most = LEAST_CIRCUITS if metric.null.subtracted else sequential.MOST
     while not count and (wanted := _next_count(metric, value, others, most)):
-        others = np.append(others, values_of(metric, experiment, random_circuits(experiment, wanted)[len(others) :]))
+        others = np.append(others, _values_at(metric, experiment, own, range(len(others), wanted)))
     found = summary(metric, value, others, own.n_items or experiment.n_prompts, is_sequential=not count)
     if found and every:
         found.least_p_value = 1 / (1 + every)
@@ -71,10 +70,25 @@ def _next_count(metric: Metric, own: float, others: Array, most: int) -> int | N
 
 def further_values(metric: Metric, experiment: Experiment, indices: Sequence[int]) -> Array:
     """Return the values of these random circuits, on the prompts of the metric's null."""
-    experiment, _ = _on_few(metric, experiment) or (experiment, None)
-    circuits = random_circuits(experiment, 1 + max(indices))
-    values = values_of(metric, experiment, [circuits[index] for index in indices])
+    experiment, own = _on_few(metric, experiment) or (experiment, None)
+    values = _values_at(metric, experiment, own, indices)
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def _values_at(metric: Metric, experiment: Experiment, own: Measurement | None, indices: Sequence[int]) -> Array:
+    if not indices:
+        return np.empty(0)
+    if metric.null and metric.null.is_like_claim:
+        controls = (own or metric(experiment)).controls
+        assert controls
+        prepare(estimates := controls(indices))
+        return np.array([estimate.point for estimate in estimates], float)
+    return values_of(metric, experiment, random_circuits_at(experiment, indices))
+
+
+def random_circuits_at(experiment: Experiment, indices: Sequence[int]) -> list[Circuit]:
+    circuits = random_circuits(experiment, 1 + max(indices))
+    return [circuits[index] for index in indices]
 
 
 def narrowed(metric: Metric, experiment: Experiment) -> Experiment:

@@ -79,6 +79,7 @@ class DirectionUsed(_Strict):
 
     @classmethod
     def among(cls, units: Iterable[object]) -> list[Self]:
+        """A direction in the whole stream counts once."""
         return [
             cls(
                 file=source.file,
@@ -88,7 +89,7 @@ class DirectionUsed(_Strict):
                 hook=source.site.hook,
             )
             for own in (unit.subspace for unit in units if isinstance(unit, Direction))
-            if (source := own.source)
+            if (source := own.source) and (not source.site.is_stream or own.point == source.site.point(0))
         ]
 
 

@@ -115,7 +115,7 @@ def is_built_in(metric: Metric) -> bool:
 
 def _declared_in(path: Path) -> Assay:
     """Return the file's `PROTOCOL`, its `measure`, or else its only metric."""
-    names = _executed(path)
+    names = executed(path)
     declared = [value for value in names.values() if isinstance(value, Metric) and not is_built_in(value)]
     for found in (names.get("PROTOCOL"), names.get("measure"), declared[0] if len(declared) == 1 else None):
         if isinstance(found, Assay):
@@ -123,7 +123,7 @@ def _declared_in(path: Path) -> Assay:
     raise InputError(f"{path} has {len(declared)} metrics. Put @metric on one function, and name it `measure`.")
 
 
-def _executed(path: Path) -> dict[str, Any]:
+def executed(path: Path) -> dict[str, Any]:
     """Run the file and return its names. As under `python PATH`, it may import the modules beside it.
 
     Those are imported anew each time, so that a notebook can edit them between runs.

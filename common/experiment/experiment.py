@@ -163,6 +163,11 @@ class Experiment:
         placed = {site.unit for site in sites}
         return sites + [Site(unit) for unit in wanted if unit not in placed]
 
+    @property
+    def steering_sites(self) -> list[Site]:
+        """The sites at which the claim's directions are added, to steer."""
+        return self.level.steering_sites(self.circuit)
+
     def role_sites(self, role: Role) -> list[Site]:
         """Return where the role's units act. Of edges, it has those that leave its nodes."""
         if role not in self._role_sites:

@@ -15,6 +15,7 @@ from ..circuits.pinned_graph import PinnedGraph
 from ..errors import InputError
 from ..files.array_files import ARRAY_SUFFIXES
 from ..files.documents import field_name
+from ..files.tables import Columns, is_json, read_rows
 from ..files.text import check_writable, is_among, make_folder, sha256_of
 from ..levels import level_for
 from ..levels.features import dictionary_sources
@@ -22,8 +23,9 @@ from ..models.hub import base_of
 from ..prompts.order import in_seeded_order
 from ..prompts.pairs import Pair, Score
 from ..prompts.reading.columns import columns_of
-from ..prompts.reading.files import read_pairs
-from ..prompts.reading.in_memory import as_json, pairs_in_memory
+from ..prompts.reading.files import pairs_of, read_pairs
+from ..prompts.reading.forms import Form, form_of, two_sets
+from ..prompts.reading.in_memory import as_json, rows_in_memory
 from ..prompts.scores import ScoreFunction
 from ..settings import MAX_PROMPTS, Settings
 from ..tasks import TASKS, find_task
@@ -48,6 +50,7 @@ class InMemory:
     model: "Model | None" = None
     circuit: Circuit | None = None
     prompts: Sequence[Mapping[Any, Any]] | None = None
+    contrast: Sequence[Mapping[Any, Any]] | None = None
     score: ScoreFunction | None = None
     script: bool = False  # whether the metric or protocol is an object of the caller's
     tasks: Mapping[str, Task] = field(default_factory=dict)  # by the file that each stands for
@@ -70,6 +73,7 @@ class PromptSpec:
     chosen_score: Score | None = None  # by the answers that prompts without twins have, if no score was named
     graph: PinnedGraph | None = None  # if they are the one prompt of this attribution graph
     is_further: bool = False  # whether a metric turns to them, as to a control. A task may then have too few prompts
+    implied: Mapping[str, Any] = field(default_factory=dict)  # flags, by the form of the user's rows
 
     @classmethod
     def of(cls, task: Task) -> "PromptSpec":
@@ -90,6 +94,7 @@ class Inputs:
     in_memory: InMemory = NOTHING_IN_MEMORY
     files_sha256: Mapping[str, str] = field(default_factory=dict)  # when they were read
     prompt_rows: Sequence[Mapping[str, Any]] = ()  # the prompts in memory, as a result stores them
+    contrast_rows: Sequence[Mapping[str, Any]] = ()
 
 
 def read_controls(names: Sequence[str], settings: Settings, every_column: bool = False) -> list[PromptSpec]:
@@ -157,10 +162,13 @@ def read_inputs(settings: Settings, in_memory: InMemory = NOTHING_IN_MEMORY) -> 
     if len({task.name for task in tasks}) < len(tasks):
         raise InputError("Two of the --tasks have the same name. Set `name:` in a task file.")
     if settings.prompts is None and in_memory.prompts is None:
+        if settings.contrast or in_memory.contrast:
+            raise InputError("--contrast is the second of two sets of prompts. Give the first as --prompts.")
         specs = _of_tasks(tasks, circuit, settings, in_memory)
     else:
         specs = (_of_own_prompts(tasks, settings, in_memory),)
-    rows = as_json((in_memory.prompts or ())[: settings.n_prompts], columns_of(settings.columns, every=True))
+    wanted = columns_of(settings.columns, every=True, variable=settings.variable)
+    rows = (as_json((own or ())[: settings.n_prompts], wanted) for own in (in_memory.prompts, in_memory.contrast))
     sources = dictionary_sources(settings, circuit)
     level_for(circuit or NO_CIRCUIT, settings.level_asked).check_flags(settings, circuit)
     files = [
@@ -168,7 +176,7 @@ def read_inputs(settings: Settings, in_memory: InMemory = NOTHING_IN_MEMORY) -> 
         *vector_files(circuit),
         *(file for source in sources.values() for file in files_of(source)),
     ]
-    return Inputs(specs, circuit, in_memory, sha256_of(files), rows)
+    return Inputs(specs, circuit, in_memory, sha256_of(files), *rows)
 
 
 def with_flags_in_it(circuit: Circuit, settings: Settings) -> Circuit:
@@ -240,27 +248,42 @@ def _of_own_prompts(tasks: Sequence[Task], settings: Settings, in_memory: InMemo
         raise InputError("--prompts goes with at most one task, whose score and circuit it takes. Name one.")
     task, path = tasks[0] if tasks else None, Path(settings.prompts or OWN_PROMPTS)
     spec = PromptSpec(task.name if task else path.stem, task, own_score=in_memory.score)
-    from_label, score, needs_twins = task.answers_for_label if task else None, spec.score(settings), not settings.twins
-    is_open = bool(settings.twins) and not (settings.score or task or in_memory.score)
+    wanted = columns_of(settings.columns, every=True, variable=settings.variable)
+    form, records, n_rows = _form_of(settings, in_memory, wanted, task is not None)
+    from_label, score = task.answers_for_label if task else None, spec.score(settings)
+    is_open = (bool(form.twins) or form.may_lack_answers) and not (settings.score or task or in_memory.score)
     if is_open:
         score = Score.KL  # which needs no answers, so that the file's own can choose the score
-    elif settings.twins == "shuffle" and score.is_contrast:
+    elif form.twins == "shuffle" and score.is_contrast:
         score = Score.PROB  # a twin's answers can serve as the wrong ones
-    if in_memory.prompts is None:
-        pairs = read_pairs(
-            path, from_label, score=score, columns=settings.columns, encoding=settings.encoding, needs_twins=needs_twins
-        )
-    else:
-        pairs = pairs_in_memory(
-            in_memory.prompts, columns_of(settings.columns, every=True), score, from_label, needs_twins
-        )
-    if settings.twins:
+    is_table = in_memory.prompts is None and not is_json(path)
+    pairs = pairs_of(form.rows, wanted, score, from_label, not form.twins, is_table)
+    pairs = [replace(pair, cells=records.get(pair.where, pair.cells)) for pair in pairs][: settings.n_prompts]
+    if form.twins:
         pairs = list(map(_without_twin, pairs))
     if is_open:
-        spec = replace(spec, chosen_score=_score_for(pairs[: settings.n_prompts], settings.twins == "shuffle"))
-    if len(taken := pairs[: settings.n_prompts]) > MAX_PROMPTS:
+        spec = replace(spec, chosen_score=_score_for(pairs, form.twins in ("shuffle", None)))
+    if len(pairs) > MAX_PROMPTS:
         raise InputError(f"{path} has {len(pairs):,} prompts; the limit is {MAX_PROMPTS:,}. Give --n-prompts.")
-    return replace(spec, pairs=tuple(taken), n_rows=len(pairs))
+    return replace(spec, pairs=tuple(pairs), n_rows=n_rows, implied={"twins": form.twins, "variable": form.variable})
+
+
+def _form_of(
+    settings: Settings, in_memory: InMemory, wanted: Columns, has_task: bool
+) -> tuple[Form, dict[str, Mapping[Any, Any]], int]:
+    """Also return the records that were handed in, by their rows' places, and the number of all rows."""
+    sets, records = [], dict[str, Mapping[Any, Any]]()
+    for name in ("prompts", "contrast"):
+        if (given := getattr(in_memory, name)) is not None:
+            sets.append(rows_in_memory(given, wanted, name))
+            records |= {where: record for (where, _), record in zip(sets[-1], given, strict=True)}
+        elif file := getattr(settings, name):
+            sets.append(read_rows(Path(file), wanted, settings.encoding))
+    if len(sets) == 1:
+        return form_of(sets[0], settings.twins, settings.variable, has_task), records, len(sets[0])
+    # --n-prompts takes as many of each as it can.
+    count = (count := settings.n_prompts) and max(-(-count // 2), count - len(sets[1]))
+    return two_sets(sets[0][:count], sets[1], settings.twins, settings.variable), records, sum(map(len, sets))
 
 
 def _without_twin(pair: Pair) -> Pair:

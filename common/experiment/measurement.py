@@ -1,7 +1,7 @@
 """What a metric returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ..caveat import Caveat
@@ -58,3 +58,12 @@ class Measurement:
     by_construction: bool = False  # the value could be no other, so it is no evidence and no threshold is applied
     no_pass: Callable[[], str | None] | None = None  # says why meeting the threshold would show nothing, if so
     positions: Literal["declared", "all"] | None = None  # where the claim was patched, if that hangs on its level
+    controls: Callable[[Sequence[int]], Sequence[Estimate]] | None = None  # by their numbers, if the null asks for it
+
+
+class Unfinished(ValueError):
+    """A metric has broken, and the details that it had by then are worth keeping."""
+
+    def __init__(self, message: str, kept: Measurement) -> None:
+        super().__init__(message)
+        self.kept = replace(kept, value=Estimate.fixed(float("nan"), 1), reading=None)

@@ -14,7 +14,8 @@ class Option:
 
     `within` gives the least and the greatest number that is allowed. `kind` is "output_file" or "output_folder" if
     the metric writes there: the path is then checked before the work, and the result never comes from the cache. It
-    is "prompts" if the value lists further tasks or prompt files, and "models" if it lists further models.
+    is "prompts" if the value lists further tasks or prompt files, and "models" if it lists further models. "code"
+    may name a .py file, or from Python be a function. Such a result is never cached, nor repeated unasked.
 
     The two functions may raise ValueError to refuse a value. `check` is called before the model is loaded, with the
     value, the shared flags and the names of the metrics that take the value. `fits` is called with the value and the

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ..models.model import Model
 
 
+HOW_ALIGNED = "were aligned with it. `circuit-assay align` shows how."
 _PROPOSED = "The roles were proposed by `discover`, and their names say only what it saw. Other roles may fit as well."
 
 
@@ -41,6 +42,7 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
     """Set up the first experiment on a model. It has no circuit yet."""
     from ..engine.engine import Engine
 
+    settings = replace(settings, **spec.implied)
     encoder = encoder_for(model, settings.bos, chat_of(model, settings))
     for caveat in model_caveats(model, encoder):
         reporter.notice(caveat)
@@ -57,6 +59,7 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
 
 def set_up_beside(engine: "Engine", spec: PromptSpec, settings: Settings, encoder: Encoder | None = None) -> Experiment:
     """Set one up on other prompts, with the engine's model and memory, and by default with its encoder."""
+    settings = replace(settings, **spec.implied)
     prompts, sampler = _prompts(spec, encoder or engine.prompts.encoder, settings, engine.reporter)
     return _experiment(engine.on(prompts), spec, sampler, settings)
 
@@ -174,10 +177,7 @@ def _prompts(
 
 def _aligned(examples: Sequence[Example]) -> Iterator[str]:
     if count := sum(len(example.clean.tokens) != len(example.twin.tokens) for example in examples):
-        yield (
-            f"{count} of the {len(examples)} prompts have a twin of another length, and were aligned with it. "
-            "`circuit-assay align` shows how."
-        )
+        yield f"{count} of the {len(examples)} prompts have a twin of another length, and {HOW_ALIGNED}"
 
 
 def _noticed(caveats: Iterable[str], reporter: Reporter) -> tuple[str, ...]:

@@ -45,7 +45,7 @@ class DirectionLevel(Level):
 
         own = [one for one in circuit.latents if isinstance(one, Direction)]
         sources = dict.fromkeys(one.subspace.source for one in own if not one.is_read and one.subspace.source)
-        read = {s: directions_of(s, widths_at(engine, s.site), engine.model.graph.n_layers) for s in sources}
+        read = {source: read_in(engine, source) for source in sources}
         wholes = sorted({one.basis for one in (*own, *(d for ds in read.values() for d in ds)) if one.is_read})
         engine.admit(wholes)
 
@@ -60,7 +60,22 @@ class DirectionLevel(Level):
             return self.read[source] if source else [member]
 
         roles = (role.listing(one for member in role.members for one in spelt_out(member)) for role in circuit.roles)
-        return replace(circuit, roles=tuple(roles))
+        circuit = replace(circuit, roles=tuple(roles))
+        for role in (role for role in circuit.roles if role.added_at and not self._added(role)):
+            raise InputError(f"The direction {role.name} is added at {role.added_at}, which is not among its sites.")
+        return circuit
+
+    def steering_sites(self, circuit: Circuit) -> list[Site]:
+        for role in (role for role in circuit.roles if is_added_nowhere(role)):
+            raise NotApplicable(
+                f"The direction {role.name} lies in the whole stream, and names no layer at which it is added. Give it "
+                "`added_at:` in a circuit file, or test it at one layer."
+            )
+        return [site for role in circuit.roles for site in role.sites(self._added(role))]
+
+    def _added(self, role: Role) -> Sequence[Direction]:
+        point = role.added_at and role.added_at.point(role.added_at.layer or 0)
+        return [one for one in self.members(role) if point in (None, one.subspace.point)]
 
     def can_spare(self, unit: Unit, circuit: Circuit) -> bool:
         return False
@@ -104,7 +119,10 @@ class DirectionLevel(Level):
         assert self.activations
         own = self.claimed(circuit, graph)
         labels = {one: tuple(dict.fromkeys(site.at for site in self.sites(circuit, [one]))) for one in own}
-        return RandomDirections(circuit, graph, self.name, own, labels=labels, activations=self.activations)
+        found_at = frozenset(one for role in circuit.roles if role.added_at for one in self._added(role))
+        return RandomDirections(
+            circuit, graph, self.name, own, labels=labels, activations=self.activations, found_at=found_at
+        )
 
     def _has_no_meaning(self, *_: Any, **__: Any) -> NoReturn:
         raise NotApplicable("Directions have no edges or pathways.")
@@ -112,10 +130,30 @@ class DirectionLevel(Level):
     outputs = with_pathways_corrupted = with_wiring_corrupted = feeding_pairs = _has_no_meaning
 
 
+def is_added_nowhere(role: Role) -> bool:
+    """A vector that was added at every write to the stream would pile up."""
+    sources = (one.subspace.source for one in role.latents if isinstance(one, Direction))
+    return not role.added_at and any(source and source.site.is_stream for source in sources)
+
+
+def read_in(engine: "Engine", source: VectorSource) -> list[Direction]:
+    """Return the source's direction at each of its site's hook points."""
+    n_layers = engine.model.graph.n_layers
+    found = directions_of(source, widths_at(engine, source.site), n_layers)
+    if not source.site.is_stream:
+        return found
+    own, layers = found[0].subspace, range(n_layers)
+    within = engine.widths(signal.at(n) for n in layers for signal in (Signal.MIDSTREAM, Signal.ATTENTION_ADDED))
+    # The MLP reads the stream after attention. Where that has no hook, attention's write stands for it.
+    points = [*{point.layer: point for point in sorted(within)}.values(), *map(Signal.STREAM.at, range(n_layers + 1))]
+    names = (f"{source.name}@{str(Direction.whole(point)).removeprefix('blocks.')}" for point in points)
+    return [Direction.of(*place, own.rows, source, array=own.array) for place in zip(points, names, strict=True)]
+
+
 def widths_at(engine: "Engine", site: SiteName) -> dict[int, int]:
     """Return the site's width in each layer that it names."""
     model, graph, signal = engine.model, engine.model.graph, site.point(0).signal
-    layers = range(graph.n_layers) if site.layer is None else [site.layer]
+    layers = site.layers(graph.n_layers)
     found = engine.widths([site.point(layer) for layer in layers if layer < graph.n_layers])
     if len(found) < len(layers):
         lacking = [layer for layer in layers if layer < graph.n_layers and site.point(layer) not in found]

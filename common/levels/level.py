@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from ..caveat import Caveat
 from ..circuits.circuit import Circuit, Pathway, Role
-from ..errors import InputError
+from ..errors import InputError, NotApplicable
 from ..interventions import Donor, Fill
 from ..runs import Run, Selection
 from ..settings import Settings
@@ -133,6 +133,9 @@ class Level(ABC):
     @abstractmethod
     def all_but(self, spared: Sequence[Site], graph: Graph) -> tuple[list[Site], list[Site]]:
         """Return the sites to patch so that only these run, and the exceptions to that patch."""
+
+    def steering_sites(self, circuit: Circuit) -> list[Site]:
+        raise NotApplicable(f"Only a direction can be added, and this is a claim of {self.name}.")
 
     def whole_sites(self, circuit: Circuit) -> list[Site]:
         """Return the sites of the vectors that hold the claim, if results are to give their effect beside its own."""

@@ -1,5 +1,6 @@
 """The null of a claim of directions, which are drawn anew and not from a list."""
 
+import math
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from .random_circuits import RandomCircuits
 if TYPE_CHECKING:
     from ..engine.readings.directions import Activations, Labels
 
+_MOST_SITES = 8
 _ROUNDING = 0.01  # of a vector's length, by which two multiples of it may differ once they are stored in bfloat16
 
 
@@ -26,13 +28,14 @@ class RandomDirections(RandomCircuits):
 
     labels: Mapping[Direction, "Labels"]  # where each claimed direction acts
     activations: Callable[[Direction, "Labels"], "Activations"]
+    found_at: frozenset[Direction] = frozenset()  # where a vector that lies at many sites is added
 
     def seed_of(self, units: Sequence[Unit]) -> str:
         """A direction's name is only its file's, and must not change its p-value."""
         return " ".join(f"{one.basis}/{one.subspace.digest}" for one in self.labels)
 
     def why_none(self) -> str | None:
-        for one in self.labels:
+        for one in self._sampled(list(self.labels)):
             if np.linalg.matrix_rank(self.spread(one), rtol=1e-5) <= len(one.subspace.rows):
                 return f"The activations at {one.basis} vary in no more directions than {one} has."
         return None
@@ -42,7 +45,7 @@ class RandomDirections(RandomCircuits):
 
     def stand_ins(self, rng: random.Random, only: Collection[Member] | None = None) -> dict[Member, Member]:
         def draw(sharing: Sequence[Direction], normal: np.random.Generator) -> Array:
-            spreads = list(map(self.spread, sharing))
+            spreads = list(map(self.spread, self._sampled(sharing)))
             if not all(spread.any() for spread in spreads):
                 raise NotApplicable(f"The activations at {sharing[0].basis} do not vary, so no direction can be drawn.")
             # Each site that shares the vector counts alike, however large its activations are.
@@ -54,6 +57,11 @@ class RandomDirections(RandomCircuits):
     def drawn_evenly(self, rng: random.Random) -> dict[Member, Member]:
         """Return stand-ins for which every direction is equally likely."""
         return _alike(list(self.labels), lambda own, normal: normal.normal(size=own[0].subspace.rows.shape), rng)
+
+    def _sampled(self, directions: Sequence[Direction]) -> Sequence[Direction]:
+        """The activations of every site of a deep model would take gigabytes."""
+        found = [one for one in directions if one in self.found_at]
+        return found or directions[:: math.ceil(len(directions) / _MOST_SITES)]
 
     def spread(self, direction: Direction) -> Array:
         """Return the centred activations of the prompts and their twins, where the direction acts."""

@@ -36,12 +36,12 @@ def directions_of(source: VectorSource, widths: Mapping[int, int], n_layers: int
             rows, part = _rows(arrays[own], indices, widths[layer]), f"{own}[{indices}]" if indices else own
             is_by_layer = {len(rows), arrays[own].size // widths[layer]} & {n_layers, n_layers + 1}
             if is_by_layer and len(rows) > 1 and indices != ":" and not by_name:
-                if site.layer is not None or len(rows) != n_layers:
+                if site.is_single or site.is_stream or len(rows) != n_layers:
                     span = f"The key {own}[:]" if own else "The key :"
                     raise ValueError(f"may hold a vector for each of the {n_layers} layers. {span} means the span")
                 rows, part = rows[[layer]], f"{part} vector {layer}".lstrip()
             _check(rows, [one for one in arrays.values() if one.shape == arrays[own].shape], layer)
-            called = source.name if site.layer is not None else f"{source.name}@{layer}"
+            called = source.name if site.is_single else f"{source.name}@{layer}"
             found.append(Direction.of(site.point(layer), called, rows, source, array=part))
     except ValueError as fault:
         held = [f"{name or 'one array'} {array.shape}" for name, array in arrays.items()]
@@ -63,12 +63,16 @@ def _picked(arrays: Arrays, key: str | None) -> tuple[str | None, str]:
 
 def _named_for_layers(arrays: Arrays, site: SiteName, n_layers: int) -> dict[int, str]:
     """Return the name of the array of each of the site's layers, or nothing if the only array is for no layer."""
+    if site.is_stream:
+        if len(arrays) > 1:
+            raise ValueError("has several arrays, and the stream takes one")
+        return {}
     numbers = {int(found[1] or found[2]): name for name in arrays if (found := _LAYER.fullmatch(name))}
     names = {number + n_layers * (number < 0): name for number, name in numbers.items()}
     if len(names) < len(arrays) > 1:
         raise ValueError("has several arrays, which are not each named for a layer of their own")
     fits = {n: name for n, name in names.items() if 0 <= n < n_layers and ("hook_" not in name or site.hook in name)}
-    own = {layer: name for layer, name in fits.items() if site.layer in (None, layer)}
+    own = {layer: name for layer, name in fits.items() if layer in site.layers(n_layers)}
     if len(fits) < len(names) or (names and not own):
         raise ValueError(f"has arrays that are named for other layers or sites, in a model of {n_layers} layers")
     return own

@@ -15,7 +15,7 @@ from ..stats.estimates import Estimate, prepare
 from ..tasks.sampling import Split
 from ..units.graph import Node
 from ..units.sites import Site
-from .interchange import Interchange, of_variables
+from .interchange import Interchange, has_counterfactuals, of_variables
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
@@ -40,13 +40,26 @@ class AlignedSubspace:
 
 def carried_variables(experiment: Experiment) -> list[str]:
     """Return the task's causal variables that some role's heads are said to carry, the main one first."""
+    if has_counterfactuals(experiment):
+        return [_variable_of_rows(experiment)]
+    if not experiment.sampler:
+        raise NotApplicable("This needs the answers of a causal model. Add a column counterfactual, or use a task.")
     carried = {name for role in experiment.roles if role.heads for name in role.variables}
-    causal = experiment.require_sampler().task.causal
+    causal = experiment.sampler.task.causal
     if not carried.intersection(causal):
         raise NotApplicable(
             f"No role carries a causal variable of the task ({', '.join(causal)}). Add `variable:` to one."
         )
     return [name for name in causal if name in carried]
+
+
+def _variable_of_rows(experiment: Experiment) -> str:
+    """The column `counterfactual` is about one variable. Where no role declares any, all the claim's heads carry it."""
+    declared = sorted({name for role in experiment.circuit.roles if role.heads for name in role.variables})
+    meant = experiment.settings.variable or (declared or ["the variable"])[0]
+    if declared and (meant not in declared or (declared[1:] and not experiment.settings.variable)):
+        raise NotApplicable(f"Say with --variable which of {', '.join(declared)} the column counterfactual is about.")
+    return meant
 
 
 def learn(
@@ -61,7 +74,7 @@ def learn(
     for experiment, beside in zip(experiments, besides or [None] * len(experiments), strict=True):
         sites = tuple(site for role in _last_carriers(experiment, variable) for site in role.sites(role.heads))
         targets.append(_Target(sites, beside if beside and any(site.unit in beside.heads for site in sites) else None))
-    sampler, seed = first.require_sampler(), first.settings.seed
+    sampler, seed = first.sampler, first.settings.seed
     known = _learned(first.engine, sampler, seed, max_prompts, variable)
     if new := [target for target in dict.fromkeys(targets) if target not in known]:
         plain = Experiment(first.engine, Settings(seed=seed), sampler=sampler, max_prompts=max_prompts)
@@ -119,6 +132,7 @@ def swapped(cases: Interchange, subspaces: Sequence[AlignedSubspace]) -> Run:
 
 def _last_carriers(experiment: Experiment, variable: str) -> list[Role]:
     """Return the roles that carry the variable and hand it to no other such role."""
-    carriers = {role.name: role for role in experiment.roles if role.heads and variable in role.variables}
+    roles = [role for role in experiment.circuit.roles if role.heads]
+    carriers = {role.name: role for role in [role for role in roles if variable in role.variables] or roles}
     senders = {p.sender for p in experiment.circuit.pathways if p.receiver in carriers and p.receiver != p.sender}
     return [role for name, role in carriers.items() if name not in senders] or list(carriers.values())

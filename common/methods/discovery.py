@@ -10,7 +10,7 @@ If the user has chosen no method, size or level, the circuit is of heads, and tw
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any, cast, get_args
@@ -103,6 +103,7 @@ class Discovery:
     is_apart: bool = True  # whether prompts were left to test it on
     held_out: float | None = None  # the faithfulness on other prompts
     by_layer: Mapping[int, Circuit] = field(default_factory=dict)  # a direction for each layer that was searched
+    trials: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # or what each candidate did to responses
 
     @property
     def document(self) -> dict[str, Any]:
@@ -130,14 +131,17 @@ def for_discovery(experiment: Experiment, count: int = _PROMPTS) -> Experiment:
     return choosing.on_own_engine(choosing.rows)
 
 
-def discover(experiment: Experiment, search: Search = USUAL) -> Discovery:
+Finder = Callable[[Experiment, Search], Discovery]
+
+
+def discover(experiment: Experiment, search: Search = USUAL, find: Finder | None = None) -> Discovery:
     model, level = experiment.model, level_for(NO_CIRCUIT, experiment.settings.level_asked)
     experiment = experiment.distinct
     search.check(experiment.settings)
     experiment = at_level(experiment, level, NO_CIRCUIT).with_circuit(Circuit.of(experiment.graph.heads))
     try:
         experiment.reporter.stage(f"Discovery: {'ranking' if level.ranks_units else 'finding'} {level.name}")
-        found = _search(experiment, search) if level.ranks_units else _direction(experiment, search)
+        found = (find or (_search if level.ranks_units else _direction))(experiment, search)
         if search.roles:
             experiment.reporter.stage("Discovery: proposing roles")
             circuit = with_roles(experiment.with_circuit(found.circuit))
@@ -170,9 +174,8 @@ def discover_apart(experiment: Experiment) -> tuple[Circuit, Experiment]:
     found = discover(for_discovery(experiment))
     level, testing = level_for(found.circuit), apart_from(experiment, found.circuit)
     if found.by_layer:
-        experiment.reporter.notice(
-            f"Found a direction by the difference of means, at {found.circuit.latents[0].basis}."
-        )
+        site = found.circuit.roles[0].added_at or found.circuit.latents[0].basis
+        experiment.reporter.notice(f"Found a direction by the difference of means, at {site}.")
         return found.circuit, testing
     names = f": {' '.join(map(str, found.stability))}" if level.has_few_units else "."
     experiment.reporter.notice(

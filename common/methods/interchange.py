@@ -1,18 +1,20 @@
 """In an interchange intervention, a base prompt takes activations from source prompts, and should change its answer."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..errors import NotApplicable
+from ..errors import InputError, NotApplicable
 from ..experiment.derived import other_prompts
 from ..experiment.experiment import Experiment
 from ..interventions import Source
 from ..memo import remembered
 from ..prompts.pairs import Example, Score, Tokens
+from ..prompts.prompts import Rows
+from ..prompts.splits import divided
 from ..runs import Run
 from ..stats.estimates import Estimate, Sample
 from ..tasks.sampling import Sampler, Split
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from ..engine.engine import Engine
 
 _TRIES = 40
+_LEAST_SEARCHED, _MOST_SEARCHED = 10, 96  # of a file's rows
 
 
 class Case(NamedTuple):
@@ -67,7 +70,9 @@ class _Cases(NamedTuple):
 
 
 def with_other_prompts(experiment: Experiment) -> Interchange:
-    """Pair each prompt with another of its template, whose answer it should take."""
+    """Pair each prompt with another of its template, whose answer it should take, or else with its row's twin."""
+    if has_counterfactuals(experiment):
+        return _own_rows(experiment.engine, None).within(experiment)
     return _other_prompts(experiment.engine, experiment.sampler, experiment.settings.seed).within(experiment)
 
 
@@ -81,10 +86,58 @@ def of_variables(
 ) -> Interchange:
     """Draw new prompts, each with one source per variable. The answer should follow the sources' values of them.
 
-    A case is left out if a search has `seen` its base or a source.
+    A case is left out if a search has `seen` its base or a source. A file's own cases are parted into the splits.
     """
+    if has_counterfactuals(experiment):
+        return _own_rows(experiment.engine, split).within(experiment)
     cases = _variables(experiment.engine, experiment.require_sampler(), tuple(variables), split, count, seen)
     return cases.within(experiment)
+
+
+def has_counterfactuals(experiment: Experiment) -> bool:
+    """Say whether the user's rows give the answers that their own causal model predicts."""
+    if not any(example.counterfactual for example in experiment.prompts.examples):
+        return False
+    for example in (
+        example for example in experiment.prompts.as_given if not (example.counterfactual and example.answers)
+    ):
+        raise InputError(f"{example.where}: a counterfactual needs an answer beside it, in every row. Fill both in.")
+    if experiment.settings.twins:
+        raise NotApplicable(
+            "The column counterfactual is about a row's own twin, which --twins replaces. Leave it out."
+        )
+    return True
+
+
+def against_counterfactuals(experiment: Experiment) -> Experiment:
+    """Return the rows whose answer should change, with the counterfactual as their wrong answer."""
+    changing = (one for one in experiment.examples if set(one.answers).isdisjoint(one.counterfactual))
+    examples = [replace(one, wrong_answers=one.counterfactual) for one in changing]
+    if len(examples) < 2:
+        raise NotApplicable("Hardly any row's counterfactual differs from its answer. Add some in which it does.")
+    prompts = experiment.prompts.others(experiment.name, examples, Score.LOGIT_DIFF)
+    return replace(experiment, engine=experiment.engine.on(prompts), only_rows=None)
+
+
+def _own_cases(engine: "Engine", rows: Rows) -> Iterator[Case]:
+    for base in (engine.examples[row] for row in rows):
+        yield Case(base, [replace(base, clean=base.twin)], replace(base, answers=base.counterfactual))
+
+
+@remembered
+def _own_rows(engine: "Engine", split: Split | None) -> _Cases:
+    """The search takes up to half of the rows, and trains on two thirds of those. No text is in two splits."""
+    prompts, rows = engine.prompts, engine.prompts.rows
+    if split is not None:
+        order = prompts.distinct(rows)
+        if len(order) < 2 * _LEAST_SEARCHED:
+            raise NotApplicable(f"Alignment search needs {2 * _LEAST_SEARCHED} distinct rows or more. Add some.")
+        searched, rows = divided(prompts, order, min(_MOST_SEARCHED, len(order) // 2))
+        if split != Split.TEST and len(searched) > 2:
+            rows = divided(prompts, searched, 2 * len(searched) // 3)[split == Split.VALIDATION]
+        elif split != Split.TEST:
+            rows = ()
+    return _set_up(engine, f"counterfactuals{f', {split.name}' if split is not None else ''}", _own_cases(engine, rows))
 
 
 @remembered

@@ -22,6 +22,8 @@ from .skeletons import skeleton, uncompiled
 
 _DECODERS = ("ForCausalLM", "LMHeadModel", "Gemma3ForConditionalGeneration")
 
+_MOST_COPIED = 3 * 10**9  # parameters
+
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
@@ -86,6 +88,21 @@ def borrow(model: Any, tokenizer: Any = None) -> Model:
             from .bridges import hooked_copy
 
             return hooked_copy(model, tokenizer, name, borrowed)
+
+
+def untrained(model: Model, seed: int) -> Model | None:
+    """Return the same architecture as it is initialised, unless it is too large to hold twice or has no config."""
+    own = model.own
+    if (
+        not isinstance(own, PreTrainedModel)
+        or own.num_parameters() > _MOST_COPIED
+        or hasattr(own.config, "quantization_config")
+    ):
+        return None
+    with quiet(), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        fresh = type(own)(copy.deepcopy(own.config))
+    return borrow(fresh.to(model.device, model.dtype).eval(), model.tokenizer if model.has_tokenizer else None)
 
 
 def _borrowed_bridge(model: Any, tokenizer: Any) -> Model:

@@ -152,7 +152,7 @@ class Encoder:
     def _check(self, pair: Pair) -> None:
         if not all(prompt.strip(" ") if isinstance(prompt, str) else prompt for prompt in (pair.clean, pair.twin)):
             raise InputError(f"{pair.where}: a prompt is empty. Fill it in or remove the row.")
-        for answer in pair.answers + pair.wrong_answers:
+        for answer in pair.answers + pair.wrong_answers + pair.counterfactual:
             if isinstance(answer, int):
                 self._check_output(answer, pair)
             if isinstance(answer, str) and not answer.strip(" "):
@@ -206,13 +206,13 @@ class Encoder:
         """Encode the pair with this many spaces at the end of its prompt."""
         pair = _ending_in(spaces, typed)
         clean, twin = self._prompt(pair.clean, pair), self._prompt(pair.twin, pair)
-        answers, wrong = (
+        answers, wrong, counterfactual = (
             tuple(dict.fromkeys(self._answer(answer, typed, spaces) for answer in group))
-            for group in (pair.answers, pair.wrong_answers)
+            for group in (pair.answers, pair.wrong_answers, pair.counterfactual)
         )
         if shared := set(answers) & set(wrong):
             raise InputError(f"{pair.where}: {self.decode(shared.pop())!r} is both right and wrong. Change one.")
-        length = max(len(clean), len(twin)) + max(map(len, answers + wrong), default=1) - 1
+        length = max(len(clean), len(twin)) + max(map(len, answers + wrong + counterfactual), default=1) - 1
         if length > self._context:
             raise InputError(f"{pair.where} has {length} tokens; the model reads {self._context}. Shorten it.")
         spans = {
@@ -220,7 +220,8 @@ class Encoder:
         }
         of_twin = self._twin_spans(spans, pair, clean, twin, typed.twin)
         own, other = _text(clean, spans), _text(twin, of_twin)
-        return Example(own, as_twin(other, own), answers, wrong, pair.template, pair.variables, pair.cells, pair.where)
+        about = pair.template, pair.variables, pair.cells, pair.where
+        return Example(own, as_twin(other, own), answers, wrong, *about, counterfactual)
 
     def _twin_spans(
         self, spans: Mapping[str, range], pair: Pair, clean: Tokens, twin: Tokens, typed: str | Tokens

@@ -27,7 +27,8 @@ def with_id_answers(pair: Pair) -> Pair:
         numbers = (whole_number(str(answer)) for answer in answers)
         return tuple(answer if number is None else number for answer, number in zip(answers, numbers, strict=True))
 
-    return replace(pair, answers=read(pair.answers), wrong_answers=read(pair.wrong_answers))
+    right, wrong, counterfactual = map(read, (pair.answers, pair.wrong_answers, pair.counterfactual))
+    return replace(pair, answers=right, wrong_answers=wrong, counterfactual=counterfactual)
 
 
 def as_ids(pair: Pair) -> Pair:
@@ -44,6 +45,6 @@ def as_ids(pair: Pair) -> Pair:
         return tuple(map(int, re.findall(r"-?\d+", prompt)))
 
     pair = with_id_answers(replace(pair, clean=read(pair.clean), twin=read(pair.twin)))
-    for answer in (answer for answer in pair.answers + pair.wrong_answers if isinstance(answer, str)):
+    for answer in (one for one in pair.answers + pair.wrong_answers + pair.counterfactual if isinstance(one, str)):
         raise InputError(f"{pair.where}: the model has no tokenizer, so the answer {answer!r} must be a token's id.")
     return pair

@@ -92,6 +92,7 @@ class Pair:
     n_tokens: int | None = None  # of the prompt, by the tokenizer with which the positions were counted
     twin_positions: Mapping[str, Place] = field(default_factory=dict)  # where they are known, and need not be inferred
     has_twin: bool = True  # otherwise `twin` is the prompt itself
+    counterfactual: tuple[str | int, ...] = ()  # the answer once the claim's variable is taken from the twin
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,7 @@ class Example:
     variables: Mapping[str, str] = field(default_factory=dict)
     cells: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     where: str = field(default="", repr=False, compare=False)  # for messages
+    counterfactual: tuple[Tokens, ...] = ()
 
     @cached_property
     def continuations(self) -> list[Tokens]:

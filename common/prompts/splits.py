@@ -35,7 +35,10 @@ def balanced(prompts: Prompts, order: Sequence[int]) -> list[int]:
     alike = defaultdict(list)
     for row in order:
         clean, twin = map(Counter, prompts.examples[row].texts)
-        alike[row if prompts.shuffling else (frozenset(clean - twin), frozenset(twin - clean))].append(row)
+        change = (
+            (frozenset(clean - twin), frozenset(twin - clean)) if prompts.has_twins else prompts.examples[row].answers
+        )
+        alike[row if prompts.shuffling else change].append(row)
     shares = {row: (number + 0.5) / len(rows) for rows in alike.values() for number, row in enumerate(rows)}
     return sorted(order, key=shares.__getitem__)
 

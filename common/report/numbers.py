@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..evaluation.results import MetricResult
+from ..units.directions import STREAM
 
 _NAMED = 5  # of a long list
 
@@ -73,7 +74,7 @@ def about_directions(result: MetricResult) -> str:
         arrays = list(dict.fromkeys(one.array for one in own if one.array))
         source = [f"{PurePath(file).name}{f': {listed(arrays)}' if arrays else ''}"] if file else []
         ranks, layers = _numbers("rank", {one.rank for one in own}), _numbers("layer", {one.layer for one in own})
-        parts.append(", ".join([*source, ranks, layers]))
+        parts.append(", ".join([*source, ranks, "the whole stream" if own[0].hook == STREAM else layers]))
     return f" ({'; '.join(parts)})" if parts else ""
 
 

@@ -22,36 +22,59 @@ _SITES = {
     "hook_mlp_out": (Signal.MLP_ADDED, 0),
     "hook_resid_post": (Signal.STREAM, 1),
 }
+STREAM = "stream"
 _RECORDED = (Signal.STREAM, Signal.HEADS, Signal.MLP_ADDED)
 _UNREAD = Signal.STREAM.at(-1)
 
 
 @dataclass(frozen=True)
 class SiteName:
-    """A site as the user names it. Its layer is None where it means every layer."""
+    """A site as the user names it. Its layer is None where it means every layer, and `last` ends a range of layers."""
 
     layer: int | None
     hook: str
+    last: int | None = None
 
     @classmethod
     def of(cls, text: str, where: str) -> Self:
-        match = re.fullmatch(r"blocks\.(\d{1,6}|\*)\.(.+)", text.strip().casefold())
-        if not match or match[2] not in _SITES:
+        if (typed := text.strip().casefold()) == STREAM:
+            return cls(None, STREAM)
+        match = re.fullmatch(r"blocks\.(?:\*|(\d{1,6})(?:[-–](\d{1,6}))?)\.(.+)", typed)
+        if not match or match[3] not in _SITES or int(match[2] or match[1] or 0) < int(match[1] or 0):
             raise InputError(
-                f"{where}: '{text}' is not a site. Write blocks.6.hook_resid_pre, with * for every layer, and end in "
-                f"one of: {', '.join(_SITES)}. Tools differ on whether a layer's number means its input or its output."
+                f"{where}: '{text}' is not a site. Write stream, or blocks.6.hook_resid_pre with 6-9 or * for more "
+                f"layers, and end in one of: {', '.join(_SITES)}. Tools differ on whether a layer's number means its "
+                "input or its output."
             )
-        return cls(None if match[1] == "*" else int(match[1]), match[2])
+        first, last = (None if number is None else int(number) for number in match.group(1, 2))
+        return cls(first, match[3], None if last == first else last)
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it means the residual stream wherever it is read, which is as if every write to it were edited."""
+        return self.hook == STREAM
+
+    @property
+    def is_single(self) -> bool:
+        return self.layer is not None and self.last is None
+
+    def layers(self, n_layers: int) -> range:
+        return range(n_layers) if self.layer is None else range(self.layer, (self.last or self.layer) + 1)
+
+    def at(self, layer: int) -> "SiteName":
+        """Return the site in one layer. That of the stream is the layer's input."""
+        return SiteName(layer, "hook_resid_pre" if self.is_stream else self.hook)
 
     def point(self, layer: int) -> HookPoint:
-        signal, later = _SITES[self.hook]
+        signal, later = _SITES[self.at(layer).hook]
         return signal.at(layer + later)
 
     def layer_of(self, point: HookPoint) -> int:
-        return point.layer - _SITES[self.hook][1]
+        return point.layer - self.point(0).layer
 
     def __str__(self) -> str:
-        return f"blocks.{'*' if self.layer is None else self.layer}.{self.hook}"
+        layers = "*" if self.layer is None else f"{self.layer}-{self.last}" if self.last else self.layer
+        return STREAM if self.is_stream else f"blocks.{layers}.{self.hook}"
 
 
 @dataclass(frozen=True)
@@ -73,7 +96,8 @@ class Subspace:
     name: str
     digest: str = ""
     rows: Any = field(default=None, compare=False, repr=False)  # (rank, width), a tensor while it is being trained
-    written_to: Any = field(default=None, compare=False, repr=False)  # orthonormal rows that confine a patch's change
+    # Two sets of rows. What a patch would change along each of the first, it writes along the second instead.
+    written_to: Any = field(default=None, compare=False, repr=False)
     source: VectorSource | None = field(default=None, compare=False)
     array: str = field(default="", compare=False, repr=False)  # the part of the source that the rows are
 

@@ -64,8 +64,8 @@ def as_units(given: object) -> list[Unit]:
     try:
         if not given.strip().casefold().startswith("blocks."):
             return parse_units(given)
-        if (site := SiteName.of(given, "Site")).layer is None:
-            raise InputError(f"'{given}' is a vector in every layer. Name each layer's by itself.")
+        if (site := SiteName.of(given, "Site")).layer is None or not site.is_single:
+            raise InputError(f"'{given}' is a vector in several layers. Name each layer's by itself.")
         return [Direction.whole(site.point(site.layer))]
     except InputError as error:
         raise ValueError(str(error)) from None

@@ -3,7 +3,8 @@
 In the outputs of the last heads that carry a variable, an orthonormal subspace per layer is trained so that swapping it
 in from a source prompt gives the counterfactual answer. Its rank (1, 4 or 16) is chosen on validation prompts. The
 value is the interchange accuracy (IIA) on held-out templates and words. Random circuits are trained in the same way.
-The variable is the task's main one, or else --variable.
+The variable is the task's main one, or else --variable. A file of prompts needs the column `counterfactual`, and
+is tested on rows that the search did not see.
 
 Establishes: that a few directions of these heads' outputs act as the variable.
 
@@ -54,6 +55,7 @@ def measure(experiment: Experiment, save_subspaces: Annotated[Path | None, SAVE]
         reading=lambda: (
             f"Swapping a rank-{subspace.rank} subspace acts as changing {variable} in {accuracy:z.0%} of cases."
         ),
+        n_items=None if experiment.sampler else accuracy.n,
     )
 
 

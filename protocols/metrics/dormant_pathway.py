@@ -60,7 +60,8 @@ def _confined(experiment: Experiment, variance: float) -> tuple[list[Site], int]
         # The differences are not centred, since their mean is the most usual way in which the model uses the site.
         _, sizes, components = np.linalg.svd(twin - clean, full_matrices=False)
         kept = components[: 1 + np.searchsorted(np.cumsum(sizes**2), variance * np.sum(sizes**2))]
-        sites += [Site(Direction.of(own.point, own.name, own.rows, written_to=kept), at) for own in subspaces]
+        both = np.stack([kept, kept])
+        sites += [Site(Direction.of(own.point, own.name, own.rows, written_to=both), at) for own in subspaces]
         count += len(kept)
     return sites, count
 

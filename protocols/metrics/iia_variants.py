@@ -1,7 +1,8 @@
 """Interchange accuracy without training
 
 The circuit's heads take their whole outputs from another prompt of the same template, and the answer should become that
-prompt's. The value is the lower of two accuracies: with the swap at all positions, and at the last alone.
+prompt's. The value is the lower of two accuracies: with the swap at all positions, and at the last alone. In a file
+with the column `counterfactual`, the outputs come from the twin, and the answer should become that column's.
 
 Establishes: that the circuit's outputs at the last token decide the answer, with no fitted rotation.
 

@@ -12,7 +12,7 @@ Source: Wang et al. 2022; Shi et al. 2024.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from circuit_assay import Estimate, Experiment, Measurement, main, metric, shown_as
 from circuit_assay.protocols.metrics import rival
@@ -32,10 +32,14 @@ def measure(experiment: Experiment) -> Measurement:
     searching, tested = rival.apart_for_search(experiment)
     is_alone = abs(searching.faithfulness(alone(searching)).point) >= LEAST_KEPT
     without: Without = (lambda one, gone: alone(one, without=gone)) if is_alone else ablated
-    ranked, whole = _weakest_first(searching, without), tested.universe_effect() if is_alone else tested.gap
+    parts = _parts_of(searching)
+    ranked, whole = (
+        _weakest_first(searching, list(parts), without),
+        tested.universe_effect() if is_alone else tested.gap,
+    )
 
     def change(count: int) -> Estimate:
-        return (without(tested, set(ranked[:count])) - without(tested, ())).share_of(whole)
+        return (without(tested, frozenset().union(*ranked[:count])) - without(tested, ())).share_of(whole)
 
     most = len(ranked) // 2 + 1  # The bisection tries so many first, so the value is over a half just if they can go.
     n_spare = bisect_left(range(len(ranked) + 1), True, lo=1, key=lambda count: abs(float(change(count))) > WITHIN) - 1
@@ -47,25 +51,32 @@ def measure(experiment: Experiment) -> Measurement:
             "n_most": most,
             "change_without_most": change(most),
             "measured_as": measured,
-            "spare": list(map(str, ranked[: min(n_spare, MOST_UNITS)])),
+            "spare": [parts[part] for part in ranked[: min(n_spare, MOST_UNITS)]],
         },
         lambda: f"{n_spare:,} of the {len(ranked):,} {tested.level.name} can go, with {measured} within {WITHIN}.",
         n_items=tested.n_prompts,
     )
 
 
-def _weakest_first(experiment: Experiment, without: Without) -> list[Unit]:
-    """A unit is taken out first and last. The one misses a unit that has a stand-in, and the other a chain's link."""
-    units, every = experiment.units, set(experiment.units)
-    if len(units) > (MOST_UNITS if experiment.level.has_few_units else _MOST_PATCHED) and experiment.level.ranks_units:
+def _parts_of(experiment: Experiment) -> dict[frozenset[Unit], str]:
+    """Name what can go by itself. A direction that is claimed at many sites is one part."""
+    if experiment.level.ranks_units:
+        return {frozenset([unit]): str(unit) for unit in experiment.units}
+    return {frozenset(own): role.name for role in experiment.circuit.roles if (own := experiment.level.members(role))}
+
+
+def _weakest_first(experiment: Experiment, parts: Sequence[frozenset[Unit]], without: Without) -> list[frozenset[Unit]]:
+    """A part is taken out first and last. The one misses a part that has a stand-in, and the other a chain's link."""
+    every = set(experiment.units)
+    if len(parts) > (MOST_UNITS if experiment.level.has_few_units else _MOST_PATCHED) and experiment.level.ranks_units:
         scores = attributions(experiment)
-        return sorted(units, key=lambda unit: abs(scores.get(unit, 0)))
+        return sorted(parts, key=lambda part: sum(abs(scores.get(unit, 0)) for unit in part))
     full, empty = without(experiment, ()), without(experiment, every)
     sizes = points(
-        (full - without(experiment, {unit})).mean_absolute + (without(experiment, every - {unit}) - empty).mean_absolute
-        for unit in units
+        (full - without(experiment, part)).mean_absolute + (without(experiment, every - part) - empty).mean_absolute
+        for part in parts
     )
-    return [units[index] for index in sizes.round(6).argsort(kind="stable")]
+    return [parts[index] for index in sizes.round(6).argsort(kind="stable")]
 
 
 if __name__ == "__main__":

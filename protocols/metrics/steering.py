@@ -2,7 +2,7 @@
 
 Multiples of the vector are added at the claim's sites. With twins they are added to those, and the effect is the share
 of the gap that is regained. If the pairs point both ways, --variable says where the vector is subtracted instead. With
-no twins, the effect is the change in the prompts' score. The damage is the KL divergence that the same multiple causes
+no twins, the effect is the change in the prompts' score. The damage is the KL divergence that the same edit causes
 on unrelated text. The value is the effect at the strength whose damage is --damage.
 
 Establishes: that the direction moves the behaviour further than random ones that disturb the model as much.

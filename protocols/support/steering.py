@@ -2,19 +2,18 @@
 
 import random
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from circuit_assay import Effect, Estimate, Experiment, NotApplicable, Site, Table
+from circuit_assay import Effect, Estimate, Experiment, NotApplicable, Table
 from circuit_assay.common.evaluation.null import TIE, random_circuits
 from circuit_assay.common.levels.random_directions import RandomDirections
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.methods.sides import Sides, sides_of, variable_of
 from circuit_assay.common.settings import Settings
-from circuit_assay.protocols.support.unrelated_text import whole_sentences
+from circuit_assay.protocols.support.behaviour.damage import Dial, as_made, damage_of, matched
 from circuit_assay.unstable import Array, Direction, prepare
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 _LADDER = (1 / 8, 1 / 4, 1 / 2, 1, 2)  # The curve is drawn at these multiples of `scale`, with both signs.
 _N_RANDOM = 9  # of the null's directions are in the figure
-_STEPS, _FIRST, _STRONGEST = 3, 1 / 4, 2  # The search for a strength begins and must end at these multiples of `scale`.
+_FIRST, _STRONGEST = 1 / 4, 2  # The search for a strength begins and must end at these multiples of `scale`.
 
 
 def _null_of(experiment: Experiment) -> RandomDirections:
@@ -34,37 +33,34 @@ class Steering:
     """One claim's vectors, each of which is added at its own sites."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._experiment, self._null = experiment, _null_of(experiment)
-        self._units = list(self._null.labels)
-        experiment.clean.add(experiment.sites(), 0)  # which refuses a span at once
+        self._experiment, self._sites = experiment, experiment.steering_sites
+        experiment.clean.add(self._sites, 0)  # which refuses a span at once
 
     @cached_property
     def scale(self) -> float:
         """The multiple of the vectors that is as long as the activations typically are from their mean."""
-        spreads = list(map(self._null.spread, self._units))
+        units = dict.fromkeys(cast(Direction, unit) for unit, _ in self._sites)
+        spreads = list(map(_null_of(self._experiment).spread, units))
         if not (total := sum(np.square(own).sum() / max(len(own), 1) for own in spreads)):
             raise NotApplicable("The activations at the claim's sites do not vary, so they give no scale.")
-        return float(np.sqrt(total / sum(np.square(unit.subspace.rows).sum() for unit in self._units)))
+        return float(np.sqrt(total / sum(np.square(unit.subspace.rows).sum() for unit in units)))
 
     def effect(self, strength: float) -> Effect:
         experiment = self._experiment
         if not experiment.prompts.has_twins:
-            return experiment.clean.add(experiment.sites(), strength) - experiment.clean
-        pushed = experiment.twin.add(experiment.sites(), tuple(strength * self.sides.signs))
+            return experiment.clean.add(self._sites, strength) - experiment.clean
+        pushed = experiment.twin.add(self._sites, tuple(strength * self.sides.signs))
         return (pushed - experiment.twin).share_of(experiment.gap)
 
     def wrong_way(self, strength: float) -> Estimate:
         return (self.effect(strength).per_prompt * -float(np.sign(strength))).positive.rate()
 
     def damage(self, strength: float) -> Estimate:
-        """Return the mean KL for each token, with the vectors added at every token.
-
-        If twins are pushed with either sign, so are the sentences, by turns.
-        """
-        engine, sign = whole_sentences(self._experiment.engine), -1 if self.sides.rule else 1
-        text = replace(self._experiment, engine=engine, only_rows=None)
-        pushed = text.clean.add(map(Site, self._units), [strength * sign**row for row in text.rows])
-        return -pushed.score.mean() / float(np.mean([len(example.answers[0]) for example in text.examples]))
+        """If twins are pushed with either sign, so are the sentences, by turns."""
+        experiment, sign = self._experiment, -1 if self.sides.rule else 1
+        lasts = any(len(answer) > 1 for example in experiment.prompts.examples for answer in example.answers)
+        text, sites = as_made(experiment, self._sites, lasts, is_whole=True)
+        return damage_of(text, text.clean.add(sites, [strength * sign**row for row in text.rows]))
 
     def damages(self, strengths: Sequence[float]) -> list[float]:
         prepare(found := list(map(self.damage, strengths)))
@@ -103,7 +99,8 @@ class Steering:
         experiment = self._experiment
         if not experiment.prompts.has_twins:
             return Sides(np.ones(len(experiment.prompts.rows)))
-        sites = tuple((unit.basis, labels) for unit, labels in self._null.labels.items())
+        added = {unit for unit, _ in self._sites}
+        sites = tuple((unit.basis, labels) for unit, labels in _null_of(experiment).labels.items() if unit in added)
         return _sides(experiment.engine, variable_of(experiment), sites)
 
 
@@ -111,28 +108,14 @@ class Steering:
 def _sides(engine: "Engine", variable: str | None, sites: tuple[tuple[Direction, "Labels"], ...]) -> Sides:
     from circuit_assay.common.engine.readings.directions import averaged
 
-    pairs = [] if variable else [averaged(engine, engine.prompts.rows, *site) for site in sites]
+    pairs = [] if variable else averaged(engine, engine.prompts.rows, sites)
     return sides_of(Experiment(engine, Settings()), variable, pairs)
 
 
 def matched_strengths(claims: Sequence[Steering], damage: float, signs: Array | float = 1) -> list[float]:
-    """Find for each claim the strength of this sign that does this damage, by the secant method on logarithms.
-
-    The searches advance together, so that their runs share batches. Each step is rounded, or a claim's strength would
-    hang on which others it was computed with.
-    """
-    scales = np.array([claim.scale for claim in claims])
-    strengths, powers, before = _FIRST * scales, np.full(len(claims), 2.0), None
-    for _ in range(_STEPS):
-        strengths = np.array([float(f"{strength:.3g}") for strength in strengths])
-        prepare(found := [claim.damage(float(own)) for claim, own in zip(claims, signs * strengths, strict=True)])
-        logs = np.log(strengths), np.log(np.maximum(list(map(float, found)), 1e-9))
-        if before:
-            moved = logs[0] != before[0]
-            powers[moved] = np.clip((logs[1] - before[1])[moved] / (logs[0] - before[0])[moved], 0.5, 4)
-        factors = np.exp(np.clip((np.log(damage) - logs[1]) / powers, -2, 2))
-        strengths, before = np.minimum(strengths * factors, _STRONGEST * scales), logs
-    return [float(f"{strength:.3g}") for strength in signs * strengths]
+    """A vector may always be added as it is given, however little the activations vary."""
+    dials = [Dial(one.damage, _FIRST * one.scale, max(_STRONGEST * one.scale, 1)) for one in claims]
+    return matched(dials, damage, signs)
 
 
 def best_random(rivals: Sequence[Experiment], damage: float) -> list[tuple[Steering, float]]:

@@ -39,6 +39,15 @@ def whole_sentences(engine: "Engine") -> "Engine":
 
 
 @remembered
+def continued(engine: "Engine") -> "Engine":
+    """Each is scored so on its second half. Its first half is the prompt, with that of the one before as its twin."""
+    texts = unrelated_text(engine)
+    cut = max(1, min(map(len, texts)) // 2)
+    examples = [Example(Text(own[:cut]), Text(texts[n - 1][:cut]), (own[cut:],), ()) for n, own in enumerate(texts)]
+    return engine.on(engine.prompts.others("unrelated text", examples, Score.KL_ANSWER))
+
+
+@remembered
 def beginnings(engine: "Engine") -> "Engine":
     """Each sentence is cut at three lengths, and has the one before it as its twin. KL divergence scores it."""
     texts = unrelated_text(engine)

@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from circuit_assay.common.circuits.files import OTHER_READERS
 from circuit_assay.common.cli.circuits import EXPORT_FLAGS
-from circuit_assay.common.evaluation.keywords import DISCOVER_FLAGS
+from circuit_assay.common.evaluation.running.runner import discover_flags
 from circuit_assay.common.evaluation.scripts import all_scripts, find_script
 from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.settings import Settings
@@ -206,7 +206,7 @@ def test_a_repaired_circuit(result, level, changes, number):
 )
 def test_a_discovered_circuit(call, result, monkeypatch, level, words, suffix):
     changes = (
-        BESIDE_A_FILE[flag](level, READABLE.index(suffix)) for flag in sorted(BESIDE_A_FILE.keys() & DISCOVER_FLAGS)
+        BESIDE_A_FILE[flag](level, READABLE.index(suffix)) for flag in sorted(BESIDE_A_FILE.keys() & discover_flags())
     )
     flags = {name: values for _, given in filter(None, changes) for name, values in given.items()}
     file = f"elsewhere/found{suffix}"

@@ -1,5 +1,6 @@
 """Readings of whole vectors at a site, from which directions are drawn, found and judged."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...errors import NonFinite
 from ...memo import remembered
 from ...models.compute.products import upcast
 from ...prompts.prompts import Rows
@@ -45,16 +47,24 @@ def activations(engine: Engine, rows: Rows, whole: Direction, labels: Labels) ->
     return Activations(*torch.cat(pairs, dim=1)[:, torch.cat(owners).argsort(stable=True)].double().numpy())
 
 
-def averaged(engine: Engine, rows: Rows, whole: Direction, labels: Labels) -> PerPrompt:
-    """Return the vector's mean over the labelled tokens of each prompt and of its twin, as (prompts, 2, width)."""
+def averaged(engine: Engine, rows: Rows, sites: Sequence[tuple[Direction, Labels]]) -> list[PerPrompt]:
+    """Return each vector's mean over its labelled tokens in each prompt and its twin, as (prompts, 2, width).
 
-    def read(batch: Batch) -> Tensor:
+    All are read from one pass, since the records of many prompts do not stay in memory from one vector to the next.
+    """
+
+    def of_site(batch: Batch, whole: Direction, labels: Labels) -> Tensor:
         pairs, places = zip(*_pairs(engine, batch, whole, labels, first=0), strict=True)
         values, every = torch.cat(pairs, dim=1).transpose(0, 1), torch.cat(places)
         counts = batch.sum_per_prompt(torch.ones_like(values[:, :1, :1]), every)
         return batch.sum_per_prompt(values, every) / counts.clamp(min=1)
 
-    return engine.per_prompt(rows, read)
+    if not sites:
+        return []
+    joined = engine.per_prompt(rows, lambda batch: torch.cat([of_site(batch, *site) for site in sites], dim=2))
+    if not np.isfinite(joined).all():
+        raise NonFinite
+    return np.split(joined, np.cumsum([engine.basis(whole).width for whole, _ in sites[:-1]]), axis=2)
 
 
 def _pairs(engine: Engine, batch: Batch, whole: Direction, labels: Labels, first: int) -> list[tuple[Tensor, Tensor]]:

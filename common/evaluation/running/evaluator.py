@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from ...circuits.circuit import Circuit
 from ...circuits.dictionaries import is_folder
 from ...errors import ModelNotLoaded
 from ...experiment.experiment import Experiment, Partner
 from ...experiment.inputs import Inputs, PromptSpec, read_controls
+from ...experiment.measurement import Unfinished
 from ...experiment.setup import fitted, partner_beside, set_up, set_up_beside
 from ...files.digests import cache_folder
 from ...levels.features import dictionary_sources
@@ -23,9 +25,9 @@ from ...process import importing_libraries
 from ...reporter import Reporter
 from ...settings import Settings
 from ...stats.arithmetic import Array
-from ..evaluate import evaluate
+from ..evaluate import evaluate, failing_with
 from ..keywords import arguments_for, check_fit
-from ..metric import Assay, Metric, Protocol, Study
+from ..metric import Assay, Chooser, Metric, Protocol, Study
 from ..null import further_values
 from . import cache, fingerprints
 from .cache import Entry, Values
@@ -48,8 +50,10 @@ class Evaluator(ExitStack):
         # Nothing can be known of a model or a function that is handed in: it may have been changed in memory.
         given = inputs.in_memory
         on_hub = not all(map(is_folder, dictionary_sources(settings, inputs.circuit).values()))  # of no known commit
-        self._caching = not (settings.no_cache or given.model or given.score or given.script or on_hub)
+        runs_code = given.score or given.script or settings.further("code")
+        self._caching = not (settings.no_cache or given.model or runs_code or on_hub)
         self._entries: dict[tuple[object, ...], Entry] = {}
+        self._with_chosen_claims: dict[tuple[Chooser, str], Experiment] = {}
         self.load_seconds, self.n_cached = 0.0, 0
         self.commits: dict[str, str] = {}  # of a study's models, if it has several
 
@@ -161,13 +165,24 @@ class Evaluator(ExitStack):
             named = Partner(other.name, lambda: self.without_circuits[other.name])
             partner = named if other in self.inputs.specs else partner_beside(one.engine, other, self.settings)
             return replace(one, partner=partner)
+        if choose := metric.chooses_claim:
+            return self._chosen(choose, self.without_circuits[specs[0].name], self.inputs.circuit)
         if metric.circuit == "required":
             return self.experiments[specs[0].name]
         experiment = self.without_circuits[specs[0].name]
         return with_any_circuit(experiment, self.inputs.circuit) if metric.circuit == "optional" else experiment
 
+    def _chosen(self, choose: Chooser, experiment: Experiment, circuit: Circuit | None) -> Experiment:
+        if (key := (choose, experiment.name)) not in self._with_chosen_claims:
+            circuit, experiment = choose(experiment, circuit)
+            self._with_chosen_claims[key] = fitted(experiment, circuit)
+        return self._with_chosen_claims[key]
+
     def _compute(self, metric: Metric, specs: Sequence[PromptSpec]) -> Entry:
-        experiment = self._experiment(metric, specs)
+        try:
+            experiment = self._experiment(metric, specs)
+        except Unfinished as error:  # while the claim was being chosen
+            metric, experiment = failing_with(metric, error), self.without_circuits[specs[0].name]
         check_fit(metric.keywords, experiment)
         entry = entry_of(metric, evaluate(metric, experiment).result, experiment)
         entry.provenance.skipped_rows = self._n_skipped

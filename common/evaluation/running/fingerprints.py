@@ -23,7 +23,7 @@ LIBRARIES = ("torch", "transformer-lens", "transformers", "numpy")
 version_of = cache(version)
 
 # These flags name or describe files, which count by what is read from them.
-_ABOUT_FILES = ("tasks", "prompts", "circuit", "pins", "heads", "vector")
+_ABOUT_FILES = ("tasks", "prompts", "contrast", "circuit", "pins", "heads", "vector")
 _HOW_FILES_ARE_READ = ("columns", "encoding", "top_edges")
 _CHANGE_NO_NUMBER = ("batch_size", "no_cache")
 
@@ -35,7 +35,8 @@ def digest(*parts: object) -> str:
 def of_question(metric: Metric, specs: Iterable[PromptSpec], inputs: Inputs, settings: Settings) -> str:
     """What is asked, whichever weights and code answer it."""
     arguments, ignored = metric.arguments(settings), {*_ABOUT_FILES, *_CHANGE_NO_NUMBER}
-    options = [option for option in settings.options if option.name in arguments and not option.is_output]
+    chooses = [metric.chooses_claim.__name__] if metric.chooses_claim else []  # That may read any option.
+    options = [option for option in settings.options if (option.name in arguments or chooses) and not option.is_output]
     files = [inputs.files_sha256[name] for option in options for name in option.files if name in inputs.files_sha256]
     ignored |= set() if files else set(_HOW_FILES_ARE_READ)
     # Defaults are left out, so that a new flag does not rename a sweep's finished files.
@@ -53,6 +54,7 @@ def of_question(metric: Metric, specs: Iterable[PromptSpec], inputs: Inputs, set
             for f in files_of(s)
         ),
         *map(inputs.files_sha256.get, vector_files(inputs.circuit)),
+        *chooses,
     )
 
 

@@ -79,9 +79,10 @@ def report_of(script: Script, measured: Sequence[Measured], settings: Settings, 
 def _about_inputs(settings: Settings, inputs: Inputs, script: Script) -> dict[str, Any]:
     given, files = inputs.in_memory, dict(inputs.files_sha256)
     # No flag names these, so the report has to say that they were handed in.
-    parts = "model", "circuit", "prompts", "score", "script", "models"
+    parts = "model", "circuit", "prompts", "contrast", "score", "script", "models"
     about: dict[str, Any] = {
-        "in_memory": [part for part in parts if getattr(given, part)],
+        "in_memory": [part for part in parts if getattr(given, part)]
+        + [o.name for o in settings.options if o.function],
         "task_files": {spec.name: spec.task.document for spec in inputs.specs if spec.task and spec.task.document},
     }
     if settings.prompts in files:
@@ -90,6 +91,10 @@ def _about_inputs(settings: Settings, inputs: Inputs, script: Script) -> dict[st
         about["n_rows"] = n_rows
     if given.prompts:
         about["prompt_rows"] = inputs.prompt_rows
+    if given.contrast:
+        about["contrast_rows"] = inputs.contrast_rows
+    if implied := {name: own for name, own in inputs.specs[0].implied.items() if own != getattr(settings, name)}:
+        about["implied"] = implied
     if script.file:
         about["script_file"] = script.file
         files |= sha256_of([script.file])

@@ -37,6 +37,7 @@ class StoredConfig(BaseModel):
     scores: dict[str, dict[str, float]] = {}
     task_files: dict[str, Any] = {}
     prompt_rows: list[dict[str, Any]] | None = None
+    contrast_rows: list[dict[str, Any]] | None = None
     prompts: str | None = None
     prompts_sha256: str | None = None
     files_sha256: dict[str, str] = {}
@@ -61,8 +62,8 @@ class StoredConfig(BaseModel):
 def rerun(stored: Report, overrides: dict[str, Any], script: Script, reporter: Reporter) -> tuple[Report, list[str]]:
     """The new report, computed afresh, and a sentence for each input file that is no longer as it was."""
     config = StoredConfig.of(stored)
-    if "score" in config.in_memory:
-        raise InputError("The result's score was a Python function, which it does not hold. Repeat it from Python.")
+    for name in (name for name in ("score", "judge") if name in config.in_memory and name not in overrides):
+        raise InputError(f"The result's {name} was a Python function, which it does not hold. Repeat it from Python.")
     if "models" in config.in_memory:
         raise InputError("The result's models were given as Python objects or with labels. Repeat it from Python.")
     if "model" in config.in_memory and "model" not in overrides:
@@ -74,7 +75,17 @@ def rerun(stored: Report, overrides: dict[str, Any], script: Script, reporter: R
 
 def settings_to_repeat(stored: Report, overrides: dict[str, Any], script: Script) -> Settings:
     tested_at = next((result.level for result in stored.results if result.level), Settings.level)
-    settings = settings_of({"level": tested_at} | stored.config | {"no_cache": True}, script)
+    overrides, config = dict(overrides), {"level": tested_at} | stored.config | {"no_cache": True}
+    for name in dict.fromkeys(keyword.name for keyword in script.keywords if keyword.takes_code):
+        if name in overrides:
+            config[name] = overrides.pop(name)
+        elif str(config.get(name)).casefold().endswith(".py"):  # Code that a result names is run only if the user does.
+            raise InputError(
+                f"The result used its author's own code ({config[name]}). To run that, give --{name} FILE."
+            )
+    if "judge" in overrides:
+        raise InputError("--judge: the result has no judge. Leave it out.")
+    settings = settings_of(config, script)
     return replace(replace(settings, revision=None) if "model" in overrides else settings, **overrides)
 
 
@@ -96,20 +107,25 @@ def script_to_repeat(stored: Report, file: str | None) -> Script:
 def _with_stored_inputs(settings: Settings, config: StoredConfig) -> tuple[Settings, InMemory, list[str]]:
     """A result holds its circuit and its task files in full, so those are repeated whatever became of the files."""
     stand_ins: list[str] = []
-    tasks, circuit = {}, None
+    tasks, circuit, now = {}, None, sha256_of(config.digests)
     task_files = [name for name in dict.fromkeys(settings.tasks) if Path(name).suffix]
     for file, (name, document) in zip(task_files, config.task_files.items(), strict=False):
         if _task_now(file) != document:
             tasks[file] = FileTask(document, file, name)
             stand_ins.append(file)
     if document := config.first_circuit:
-        if settings.circuit and not settings.discovers and _circuit_now(settings) != claim_of(document):
+        # The stored claim may hold more than its file, such as a strength that the run chose.
+        is_same_file = settings.circuit in now and now[settings.circuit] == config.digests[settings.circuit]
+        if (
+            settings.circuit
+            and not (settings.discovers or is_same_file)
+            and _circuit_now(settings) != claim_of(document)
+        ):
             stand_ins.append(settings.circuit)
         if settings.circuit in stand_ins or "circuit" in config.in_memory:
             circuit = from_document(config.with_all_scores(document), "The result's circuit", "own")
             circuit = replace(circuit, model=None) if "model" in config.in_memory else circuit
     changes = [f"{name} has changed or gone. The copy in the result was used." for name in stand_ins]
-    now = sha256_of(config.digests)
     changes += [
         f"{name} has changed since."
         for name, digest in config.digests.items()
@@ -117,7 +133,8 @@ def _with_stored_inputs(settings: Settings, config: StoredConfig) -> tuple[Setti
     ]
     if circuit:
         settings = replace(settings, circuit=None, pins=None, heads=None, top_edges=None)
-    return settings, InMemory(circuit=circuit, prompts=config.prompt_rows, tasks=tasks, commits=config.commits), changes
+    in_memory = InMemory(None, circuit, config.prompt_rows, config.contrast_rows, tasks=tasks, commits=config.commits)
+    return settings, in_memory, changes
 
 
 def claim_of(circuit: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def reviewed(
             evidence.results = [result for result in report.results if result.task == task]
 
     try:
-        for spec in (spec for spec in specs if not spec.graph):
+        for spec in (one for one in specs if not one.graph and (reviewer.afterwards or of_tasks[one.name].plans_looks)):
             evaluator.reporter.announce(_first_answers(reviewer.answer(of_tasks[spec.name])))
         try:
             measure_the_rest()

@@ -14,26 +14,30 @@ from ...experiment.inputs import NOTHING_IN_MEMORY, InMemory, Inputs, PromptSpec
 from ...levels import level_for
 from ...methods.discovery import USUAL, Discovery, Search, discover, for_discovery, tested
 from ...reporter import Reporter
-from ...settings import GivenOption, Settings
+from ...settings import GivenOption, Settings, Topic
 from ...tasks import DEFAULT_TASKS
+from ..keywords import Flags, by_flag, shared
 from ..metric import Assay, Metric, Protocol, Script, Study, Suite
 from ..results import Report, Seconds
+from ..scripts import in_protocols
 from .evaluator import Evaluator
 from .reports import Measured, report_of
 from .reviewing import reviewed
 
 _DEFAULT_PAIR = ("ioi", "greater_than")
+_BY_JUDGE = "support.behaviour.search"
 _METRIC_STEPS = 0.2  # a single metric's share of the progress bar, where a protocol has 1
 
 Work = list[tuple[Assay | Study, Sequence[PromptSpec]]]
 
 
 def run(script: Script, settings: Settings, reporter: Reporter, in_memory: InMemory = NOTHING_IN_MEMORY) -> Report:
+    script = script.as_asked(settings) if isinstance(script, Suite) else script
+    if reads_prompts_only([script]):
+        settings = for_bare_prompts(settings, in_memory)
     if isinstance(script, Metric):
         if script.compares_tasks and not (settings.tasks or settings.prompts or in_memory.prompts):
             settings = replace(settings, tasks=_DEFAULT_PAIR)
-        if script.reads_prompts_only:
-            settings = _for_bare_prompts(settings, in_memory)
     elif isinstance(script, Suite) and script.quick and GivenOption("quick", True) in settings.options:
         n_prompts, most = script.quick
         n_null = most if settings.n_null is None else min(settings.n_null, most)
@@ -81,16 +85,20 @@ def _work_of(script: Script, inputs: Inputs) -> Work:
     ]
 
 
-def _for_bare_prompts(settings: Settings, in_memory: InMemory) -> Settings:
+def reads_prompts_only(scripts: Sequence[Script]) -> bool:
+    return all(script.table and all(metric.reads_prompts_only for metric, _ in script.table) for script in scripts)
+
+
+def for_bare_prompts(settings: Settings, in_memory: InMemory = NOTHING_IN_MEMORY) -> Settings:
     """Add the flags that let these prompts be read, if they have no twins or no answers. Any score will do."""
     scored = replace(settings, score=settings.score or "kl")
     try:
-        read_inputs(settings, in_memory)
+        inputs = read_inputs(settings, in_memory)
     except NoTwins:
         return replace(scored, twins="none")
     except NoAnswers:
         return scored
-    return scored if settings.twins else settings
+    return scored if settings.twins or inputs.specs[0].chosen_score else settings
 
 
 def _with_verdicts_first(evaluator: Evaluator, work: Work, later_steps: float) -> Work:
@@ -114,17 +122,24 @@ def _steps(part: Script, whole: Script) -> float:
     return 0 if is_rarely_run else 1 if isinstance(part, Protocol) else _METRIC_STEPS
 
 
+def discover_flags() -> Flags:
+    topics = Topic.MODEL, Topic.COMPUTE, Topic.DRAW, Topic.PROMPTS, Topic.LEVEL, Topic.DISCOVERY
+    return shared(*topics) | by_flag(in_protocols(f"{_BY_JUDGE}:KEYWORDS"))
+
+
 def discovered(
     settings: Settings, reporter: Reporter, in_memory: InMemory = NOTHING_IN_MEMORY, search: Search = USUAL
 ) -> tuple[Experiment, Discovery]:
     """The experiment is on the prompts that were left for testing, if any were."""
     search.check(settings)
+    if find := in_protocols(f"{_BY_JUDGE}:finder_for")(settings):
+        settings = for_bare_prompts(settings, in_memory)
     inputs = read_inputs(settings, in_memory)
     if len(inputs.specs) > 1:
         raise InputError("A circuit is discovered for one task at a time. Name one in --tasks.")
     with Evaluator(settings, inputs, reporter) as evaluator:
         (experiment,) = evaluator.without_circuits.values()
-        experiment.prompts.encoder.check_chat_options(generates=False)
+        experiment.prompts.encoder.check_chat_options(generates=bool(find))
         is_tested = search.roles or not level_for(NO_CIRCUIT, settings.level_asked).is_of_graph
         if not search.ranks(settings) or (is_tested and not experiment.sampler):
             choosing = for_discovery(experiment)
@@ -133,7 +148,7 @@ def discovered(
         else:
             reporter.notice(f"Discovery uses all {experiment.n_prompts} prompts. Test the circuit on others.")
             return experiment, replace(discover(experiment, search), is_apart=False)
-        found = discover(choosing, search)
+        found = discover(choosing, search, find)
         experiment = apart_from(experiment, found.circuit)
         return experiment, tested(found, experiment) if is_tested else found
 

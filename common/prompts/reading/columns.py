@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import partial
 
 from ...errors import InputError, unknown
 from ...files.tables import Columns, column_name, listed
 from .facts import OF_FACTS
+from .forms import OF_FORMS
 
 AS_IDS = {"answer": "correct_idx", "wrong_answer": "incorrect_idx"}  # the columns for answers that are token ids
 _NAMES = ("clean", "corrupt", *AS_IDS, *AS_IDS.values(), "label", "template", "joined", "subject", "corrupt_subject")
+_NAMES += ("counterfactual",)
 _FAMILIES = ("position:", "corrupt_position:", "variable:")
 _NESTED = ("positions", "corrupt_positions", "variables", "word_idxs", "seq_labels")
 _SYNONYMS = {
@@ -16,21 +19,22 @@ _SYNONYMS = {
     "corrupted_subject": "corrupt_subject",
     "answers": "answer",
     "wrong_answers": "wrong_answer",
+    **{name.replace("behavior", "behaviour"): name for name in OF_FORMS if "behavior" in name},
 }
 _ALIASES = {
     "clean_prefix": "clean",
     "patch_prefix": "corrupt",
-    **dict.fromkeys(("messages", "prompt", "text"), "clean"),
+    **dict.fromkeys(("messages", "prompt", "text", "question", "instruction", "statement", "sentence"), "clean"),
     **dict.fromkeys(("corrupt_prompt", "corrupted_prompt"), "corrupt"),
     **dict.fromkeys(("corrupt_messages", "corrupted_messages"), "corrupt"),
     "clean_answer": "answer",
     "patch_answer": "wrong_answer",
 }
-_STAND_INS = {"clean": ("subject", "requested_rewrite")}  # a fact's prompt is made from its template
+_STAND_INS = {"clean": ("subject", "requested_rewrite", "positive")}  # a fact's prompt is made from its template
 _OF_IDS = re.compile(r"(^|_)(idx|id|index)s?$")
 
 
-def columns_of(entries: Iterable[str], every: bool) -> Columns:
+def columns_of(entries: Iterable[str], every: bool, variable: str | None = None) -> Columns:
     """Read the entries of --columns, each OURS=THEIRS. With `every`, a file must have them all."""
     renamed: dict[str, str] = {}
     for entry in entries:
@@ -45,12 +49,13 @@ def columns_of(entries: Iterable[str], every: bool) -> Columns:
         if ours in renamed or theirs in renamed.values():
             raise InputError(f"--columns: '{entry}' repeats a name or a column. Give each once.")
         renamed[ours] = theirs
+    is_read = partial(_is_read, variable=variable)
     return Columns(("clean",), renamed, _SYNONYMS, _ALIASES, "--columns", every, _STAND_INS, is_read)
 
 
-def is_read(name: str) -> bool:
+def _is_read(name: str, variable: str | None) -> bool:
     """Say whether a column of this name plays a part in a pair."""
-    return name in (*_NAMES, *_NESTED, *OF_FACTS) or name.startswith(_FAMILIES)
+    return name in (*_NAMES, *_NESTED, *OF_FACTS, *OF_FORMS, variable) or name.startswith(_FAMILIES)
 
 
 def proposal(found: Collection[str]) -> str:

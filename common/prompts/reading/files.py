@@ -25,7 +25,7 @@ _ABOUT_LABEL = " A `label` is read only with --tasks greater_than, and must be a
 _NO_TWINS = (
     "Add a column corrupt, or name yours as in --columns corrupt=COLUMN. Or have twins made: --twins shuffle takes "
     "another row with another answer, --twins noise adds noise to the embeddings of a labelled word, and --twins none "
-    "ablates to the mean over the file."
+    "ablates to the mean over the file. For labelled texts give --variable COLUMN, and for two sets --contrast FILE."
 )
 
 FromLabel = Callable[[str], Answers | None]  # a task's right and wrong answers for a row's `label`
@@ -148,6 +148,9 @@ def _pair(where: str, row: dict[str, Any], answers: Answers, is_table: bool, has
         cells=row,
         messages=messages,
         n_tokens=_tokens_counted(row),
+        counterfactual=alternatives(row["counterfactual"], "counterfactual", where)
+        if row.get("counterfactual")
+        else (),
     )
     return pair if isinstance(clean, str) else with_id_answers(pair)
 

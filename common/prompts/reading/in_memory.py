@@ -2,14 +2,10 @@
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ...errors import InputError
-from ...files.tables import Columns, named_cells, within_limits
-from ..pairs import Pair, Score
-from .columns import is_read
-from .files import FromLabel, pairs_of
+from ...files.tables import Columns, Row, named_cells, within_limits
 
 
 def records_of(table: Any) -> list[dict[Any, Any]]:
@@ -35,22 +31,18 @@ def as_json(records: Iterable[Mapping[Any, Any]], wanted: Columns) -> list[dict[
     """Return the rows with the cells that make the pairs as text. Other cells may hold anything, and are left empty."""
     return [
         {
-            str(key): _as_text(cell) if is_read(name) else None
+            str(key): _as_text(cell) if wanted.is_read(name) else None
             for name, (key, cell) in zip(wanted.of(record), record.items(), strict=True)
         }
         for record in records
     ]
 
 
-def pairs_in_memory(
-    records: Sequence[Mapping[Any, Any]], wanted: Columns, score: Score, from_label: FromLabel | None, needs_twins: bool
-) -> list[Pair]:
-    places = (f"prompts, row {number}" for number in range(1, len(records) + 1))
-    rows = [
+def rows_in_memory(records: Sequence[Mapping[Any, Any]], wanted: Columns, name: str = "prompts") -> list[Row]:
+    places = (f"{name}, row {number}" for number in range(1, len(records) + 1))
+    return [
         (where, named_cells(row, where, wanted)) for where, row in zip(places, as_json(records, wanted), strict=True)
     ]
-    pairs = pairs_of(rows, wanted, score, from_label, needs_twins)
-    return [replace(pair, cells=record) for pair, record in zip(pairs, records, strict=True)]
 
 
 def _as_text(cell: Any) -> Any:

@@ -10,13 +10,13 @@ from circuit_assay.common.evaluation.results import Answer, MetricResult
 from circuit_assay.common.report.numbers import listed, shown
 from circuit_assay.common.stats.intervals import LEAST_TEMPLATES
 from circuit_assay.protocols.metrics.needed_and_enough import THRESHOLDS
+from circuit_assay.protocols.support.probe import NO_VARIABLE
 
 from .stakes import choices, lean
-from .words import against_null, asked, by_interval, control_of, judged, worst
+from .words import against_null, asked, by_interval, control_of, judged, quoted, worst
 
 AS_GOOD = 0.05  # A rival must keep this much more of the effect to be better.
 _LEAST_KEPT = 0.2  # A claim that keeps less is not good for matching a search that has failed.
-_SHOWN_CHARACTERS = 46  # of a prompt or a stratum's name
 
 
 def of_prompts(evidence: Evidence) -> list[Answer]:
@@ -24,7 +24,7 @@ def of_prompts(evidence: Evidence) -> list[Answer]:
     answers = [_task(evidence), *main, _specific(evidence), _wordings(evidence, main), _rival(evidence)]
     answers.append(_weakest(evidence))
     if "steering" in evidence.first:
-        answers += [_own_route(evidence), _steers(evidence)]
+        answers += [_own_route(evidence), _steers(evidence), *_of_probe(evidence)]
     return [*answers, choices(evidence, main), lean(evidence)]
 
 
@@ -146,12 +146,12 @@ def _weakest(evidence: Evidence) -> Answer:
         least = min(effects, key=effects.__getitem__)
         ci = strata.intervals["effect_per_stratum"][least]
         answer.metric, answer.value, answer.ci = "cate", effects[least], (ci[0], ci[1]) if ci else None
-        answer.measure = f"the share lost without it in {_quoted(least)}, the weakest of {len(effects)} groups"
+        answer.measure = f"the share lost without it in {quoted(least)}, the weakest of {len(effects)} groups"
         answer.control, answer.n_prompts = f"all prompts {shown(strata.value)}", sizes[least]
     for name, score in list(alone.quantities.get("circuit_score_per_worst_prompt", {}).items())[:1]:
         (number, _, text), full = name.partition(": "), alone.quantities["full_score_per_worst_prompt"][name]
         scores = f"{shown(score)} against the model's {shown(full)}"
-        answer.detail = f"Alone, it does worst on prompt {number}, {_quoted(text)}, with {scores}."
+        answer.detail = f"Alone, it does worst on prompt {number}, {quoted(text)}, with {scores}."
     if not (answer.measure or answer.detail):
         answer.detail = "No prompt could be scored."
     return answer
@@ -179,5 +179,21 @@ def _steers(evidence: Evidence) -> Answer:
     return against_null(answer, result)
 
 
-def _quoted(text: str) -> str:
-    return f"“{text}”" if len(text) <= _SHOWN_CHARACTERS else f"“…{text[1 - _SHOWN_CHARACTERS :]}”"
+def _of_probe(evidence: Evidence) -> list[Answer]:
+    """A direction that is said to carry no variable has no such rows."""
+    if "probe" not in evidence.first or (result := evidence.latest("probe")).reason == NO_VARIABLE:
+        return []
+    found, name = result.quantities, result.quantities.get("variable")
+    row = asked(
+        "readable", "Can its variable be read there?", "probe", f"a linear probe's accuracy for {name} on other rows"
+    )
+    readable = by_interval(row, evidence, above(round(found.get("least_accuracy", 0), 2)), "accuracy", (0, 1))
+    others = {"control": found.get("control_accuracy"), "untrained": found.get("untrained_accuracy")}
+    readable.control = ", ".join(f"{kind} {shown(own)}" for kind, own in others.items() if own is not None) or None
+    row = asked("used", "Is the variable used there?", "probe", "the share of the gap lost when it is erased")
+    used = against_null(by_interval(row, evidence), result)
+    if used.value is not None:
+        used.detail = f"A fresh probe then reaches {shown(found['erased_accuracy'])}."
+    if used.word == "no" and not found["is_erased"]:
+        used.word, used.doubt = "unclear", "That is above chance, so some of it is left."
+    return [readable, used]

@@ -4,18 +4,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from circuit_assay.common.evaluation.evidence import Evidence
 from circuit_assay.common.evaluation.results import Answer, Conclusion, ReviewResult
+from circuit_assay.common.experiment.setup import HOW_ALIGNED
 from circuit_assay.common.report.numbers import listed
 from circuit_assay.common.stats.looks import LOOKS
+from circuit_assay.protocols.support.behaviour.kinds import ONE_KIND
 from circuit_assay.protocols.support.robustness.contradictions import Comparison, Share, weightiest
 
 from .answers import of_prompts
+from .behaviour_answers import of_responses
 from .graph_answers import of_graph_prompt
 from .stakes import comparison_of
 
 _ASSUMED = "The answers assume that the texts of this test played no part in choosing the claim."
+_STOPPED = "The claim is not settled, since the review was stopped."
 _IN_THE_ROWS = ("no_control", "weak_control", "straddles_threshold", "cancellation")  # codes of warnings
 _OF_ONE_ROW = ("few_prompts", "metric")
-_NOT_CHECKED = ("choices", "lean")
+_STAKES = ("choices", "lean")
+_NOT_CHECKED = (*_STAKES, "readable", "used")
 # By the rows' names: what a yes says, and what a no says.
 _SAYS = {
     "task": ("the model does the task", "the model does not do the task"),
@@ -28,6 +33,9 @@ _SAYS = {
     "steers": ("it steers", "it does not steer"),
     "choices": ("it survives other choices", ""),
     "lean": ("it is lean", "most of it can go"),
+    "intact": ("the model stays whole", "the edit breaks the model"),
+    "readable": ("its variable can be read", "its variable cannot be read there"),
+    "used": ("the model uses its variable", "the model does not use its variable there"),
     "matters": ("its features matter", "its features do not matter"),
     "links": ("its links predict what ablation does", "its links do not predict what ablation does"),
 }
@@ -35,8 +43,10 @@ _SAYS = {
 
 def review_of(evidence: Evidence) -> ReviewResult:
     is_of_graph = "feature_scaling" in evidence.first  # such a claim is about the prompt that it was made on
-    answers = of_graph_prompt(evidence) if is_of_graph else of_prompts(evidence)
-    conclusion, summary = _conclusion({one.name: one for one in answers if one.name in _SAYS}, evidence)
+    is_of_responses = "behaviour_gap" in evidence.first
+    answers = (of_graph_prompt if is_of_graph else of_responses if is_of_responses else of_prompts)(evidence)
+    rows = {one.name: one for one in answers if one.name in _SAYS}
+    conclusion, summary = _on_responses(rows, evidence) if is_of_responses else _conclusion(rows, evidence)
     return ReviewResult(
         model=evidence.results[0].model,
         task=evidence.results[0].task,
@@ -53,6 +63,8 @@ def review_of(evidence: Evidence) -> ReviewResult:
 
 def is_met(review: ReviewResult) -> bool:
     """Say whether the claim is needed and enough, or its graph holds, and no row that counts is answered no."""
+    if any(answer.name == "intact" for answer in review.answers):
+        return review.conclusion == "supported"
     words = {answer.name: answer.word for answer in review.answers if answer.name not in _NOT_CHECKED}
     return all(words[name] == "yes" for name in _main(words)) and "no" not in words.values()
 
@@ -72,9 +84,9 @@ def _conclusion(rows: Mapping[str, Answer], evidence: Evidence) -> tuple[Conclus
     if failed and not could_turn:
         return "not_supported", f"The claim is not supported: {listed(list(map(_as_no, failed)))}."
     if evidence.is_interrupted:
-        return "unsettled", "The claim is not settled, since the review was stopped."
+        return "unsettled", _STOPPED
     unclear = [row for row in rows.values() if row.word == "unclear"]
-    is_measured = (row.name for row in unclear if row.name in _NOT_CHECKED and row.value is not None)
+    is_measured = (row.name for row in unclear if row.name in _STAKES and row.value is not None)
     essential = {"task", *(row.name for row in main)}
     if open_ := [row for row in unclear if row.name in essential] or [rows[name] for name in is_measured]:
         return "unsettled", f"The claim cannot be settled on these prompts: {_as_unclear(open_)}."
@@ -82,6 +94,27 @@ def _conclusion(rows: Mapping[str, Answer], evidence: Evidence) -> tuple[Conclus
         return "supported", "The claim is supported on this one prompt: its features matter, and its links hold."
     rest = f", though {_as_unclear(unclear)}" if unclear else ", and every other answer is yes"
     return "supported", f"The claim is supported: it is needed and enough{rest}."
+
+
+def _on_responses(rows: Mapping[str, Answer], evidence: Evidence) -> tuple[Conclusion, str]:
+    """Every row must be yes, but for those that prompts of one kind do not allow."""
+    is_of_one_kind = (evidence.first["behaviour_gap"].reason or "").startswith(ONE_KIND)
+    allowed = [row for row in rows.values() if not (row.value is None and (row.doubt or "").startswith(ONE_KIND))]
+    moves = [row for row in allowed if row.name in ("needed", "steers")]
+    if failed := [row for row in allowed if row.word == "no"]:
+        says = (
+            "the behaviour does not show on one kind alone" if row.name == "task" else _as_no(row) for row in failed
+        )
+        return "not_supported", f"The claim is not supported: {listed(list(says))}."
+    if evidence.is_interrupted:
+        return "unsettled", _STOPPED
+    if unclear := [row for row in allowed if row.word == "unclear"] or ([] if moves else [rows["needed"]]):
+        return "unsettled", f"The claim cannot be settled on these prompts: {_as_unclear(unclear)}."
+    reach = ", as far as prompts of one kind can show" * is_of_one_kind
+    return (
+        "supported",
+        f"The claim is supported{reach}: {listed([_SAYS[row.name][0] for row in (*moves, rows['intact'])])}.",
+    )
 
 
 def _deciding(comparison: Comparison | None, failed: set[str]) -> Share | None:
@@ -114,7 +147,8 @@ def _warnings(answers: Sequence[Answer], evidence: Evidence) -> list[str]:
     held_by: dict[str, dict[str, None]] = {}
     for question, result in rows:
         for code, text in result.caveats:
-            if code not in covered:
+            # Responses take nothing from twins, so it does not matter how those line up.
+            if code not in covered and not ("behaviour_gap" in evidence.first and text.endswith(HOW_ALIGNED)):
                 is_own = code in _OF_ONE_ROW and text not in rows[0][1].warnings
                 held_by.setdefault(text, {}).update({f"“{question}”": None} if is_own else {})
     return [f"For {' and '.join(questions)} only: {text}" if questions else text for text, questions in held_by.items()]

@@ -33,11 +33,12 @@ class Methods:
     """Iterating gives the paragraph's parts in order."""
 
     def __init__(self, report: Report, review: ReviewResult, software: Reference) -> None:
-        self._report, self._config, self._software = report, report.config, software
+        self._report, self._config, self._software = report, report.config | report.config.get("implied", {}), software
         own = [result for result in report.results if result.task == review.task]
         self._first, self._found = own[0], {one.metric: one for one in reversed(own) if one.value is not None}
-        latest = Evidence(list(self._found.values()), later=review.further_results).latest
+        latest = Evidence(own, later=review.further_results).latest
         self._rows = {a.name: latest(a.metric) for a in review.answers if a.value is not None and a.metric}
+        self._behaviour = {one.metric: one for one in own if one.metric.startswith("behaviour_")}
         self._assumes, self._looks = review.assumes, review.planned_looks
         self._circuit: Mapping[str, Any] = report.config.get("circuits", {}).get(review.task, {})
         gap = self._found.get("task_gap")
@@ -46,7 +47,8 @@ class Methods:
 
     def __iter__(self) -> Iterator[Part]:
         of_prompts = self._prompts, self._measures, self._stakes, self._controls
-        for sentences in (self._subject, *([self._graph] if "feature_scaling" in self._found else of_prompts)):
+        rest = [self._graph] if "feature_scaling" in self._found else of_prompts
+        for sentences in (self._subject, *([self._responses, self._controls] if self._behaviour else rest)):
             yield from sentences()
 
     def _subject(self) -> Iterator[Part]:
@@ -60,7 +62,9 @@ class Methods:
         yield self._software
         yield f", patching {where}. "
         if sites := [one["site"] for one in self._circuit.get("directions", {}).values()]:
-            yield f"The claim lies at {listed(list(dict.fromkeys(sites)))}. "
+            yield f"The claim lies at {listed(list(dict.fromkeys(sites)))}. ".replace(
+                "at stream", "in the whole residual stream"
+            )
         if first.free:
             yield f"{listed(first.free)} ran without being claimed. "
         if found := first.dictionaries:
@@ -86,6 +90,33 @@ class Methods:
             if "supernode_effects" in self._found:
                 yield "For the features' effect, it compares the sum of the supernodes' separate effects. "
         yield f"The seed was {config['seed']}."
+
+    def _responses(self) -> Iterator[Part]:
+        config, found = self._config, self._behaviour["behaviour_gap"].quantities
+        form = ", in the model's chat template" if config.get("chat") else ""
+        how = f"at the temperature {config['temperature']:g}" if config["temperature"] else "greedily"
+        kinds = "two kinds" if "behaviour_gap" in self._found else "one kind"
+        yield f"The model answered {self._first.n_prompts} prompts of {kinds}{form}, {how} and with up to "
+        yield f"{config['max_new_tokens']} new tokens. "
+        if config.get("match"):
+            yield f"A response scored 1 if it matched the regular expression “{config['match']}”, and otherwise 0. "
+        elif "judge" in found:
+            digest = f" (digest {found['judge_digest'][:12]})" if found["judge_digest"] else ""
+            yield f"Each response was scored by the judge {found['judge']}{digest}. "
+        if "prompts_left_out" in self._first.warning_codes:
+            yield "The prompts that served to find the claim, or to choose its layer or strength, were left out. "
+        if self._assumes:
+            yield "We assume that the texts of this test played no part in choosing the claim. "
+        if removed := self._rows.get("needed"):
+            yield f"On the {removed.n_prompts} prompts that show the behaviour, the claim was "
+            yield from (removed.quantities["edit"], references.REFUSAL, ". ")
+        if induced := self._rows.get("steers"):
+            sites = [one["added_at"] for one in self._circuit.get("directions", {}).values() if "added_at" in one]
+            yield f"On the {induced.n_prompts} that do not, it was {induced.quantities['edit']}"
+            yield from (f", at {listed(sites)}" if sites else "", references.STEERING, ". ")
+        yield "An edit's damage is the KL divergence that it causes on eight model-written, unrelated sentences. "
+        if self._first.level == "directions":
+            yield "Each random direction was ablated or added as strongly as gave the claim's damage. "
 
     def _prompts(self) -> Iterator[Part]:
         first, config = self._found.get("task_gap", self._first), self._config
@@ -153,6 +184,11 @@ class Methods:
             yield f", at a KL divergence of {steers.quantities['damage']:.2g} nats for each token of unrelated text. "
 
     def _stakes(self) -> Iterator[Part]:
+        if probe := self._rows.get("readable"):
+            yield f"A logistic regression for {probe.quantities['variable']} was fitted on half of the rows, "
+            yield f"and tested on {probe.n_prompts} others beside a control task"
+            yield from (references.CONTROL_TASK, ". The variable was then erased by LEACE", references.LEACE)
+            yield ", and its controls are random erasers of the same rank. "
         if robustness := self._rows.get("choices"):
             choices = list(map(Choice.of, robustness.quantities["needed_per_choice"]))
             scores, ablations, others = (list(dict.fromkeys(filter(None, part))) for part in zip(*choices, strict=True))
@@ -177,7 +213,7 @@ class Methods:
                 kind = "random directions with the activations' covariance"
                 kind += (
                     " (for steering, each was the better of that and an evenly drawn one)"
-                    if "steers" in self._rows
+                    if "steering" in self._found
                     else ""
                 )
             counts, prompts = _span(null.n for null in nulls), _span(null.n_prompts for null in nulls)

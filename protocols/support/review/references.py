@@ -64,6 +64,27 @@ STEERING = _work(
     "Steering language models with activation engineering",
     journal="arXiv:2308.10248",
 )
+REFUSAL = _work(
+    "arditi2024refusal",
+    "Arditi, Andy; Obeso, Oscar; Syed, Aaquib; Paleka, Daniel; Panickssery, Nina; Gurnee, Wes; Nanda, Neel",
+    2024,
+    "Refusal in language models is mediated by a single direction",
+    journal="arXiv:2406.11717",
+)
+CONTROL_TASK = _work(
+    "hewitt2019designing",
+    "Hewitt, John; Liang, Percy",
+    2019,
+    "Designing and interpreting probes with control tasks",
+    journal="arXiv:1909.03368",
+)
+LEACE = _work(
+    "belrose2023leace",
+    "Belrose, Nora; Schneider-Joseph, David; Ravfogel, Shauli; Cotterell, Ryan; Raff, Edward; Biderman, Stella",
+    2023,
+    "{LEACE}: perfect linear concept erasure in closed form",
+    journal="arXiv:2306.03819",
+)
 NOISE = _work(
     "meng2022locating",
     "Meng, Kevin; Bau, David; Andonian, Alex; Belinkov, Yonatan",

@@ -14,6 +14,7 @@ from circuit_assay.common.stats.estimates import UNBOUNDED, Bounds
 from circuit_assay.common.stats.sequential import ENOUGH
 
 TOO_FEW = f"An interval takes at least {LEAST_PROMPTS} distinct prompts. Use more."
+_SHOWN_CHARACTERS = 46
 _MOST_MORE = 10_000  # prompts, since no run takes more
 
 
@@ -113,3 +114,10 @@ def worst(answers: Iterable[Answer]) -> Answer:
 
 def asked(name: str, question: str, metric: str | None = None, measure: str | None = None) -> Answer:
     return Answer(name=name, question=question, word="unclear", metric=metric, measure=measure)
+
+
+def quoted(text: str, from_start: bool = False) -> str:
+    """What matters in a prompt is mostly at its end, and in a response at its start."""
+    if len(text := " ".join(text.split()) if from_start else text) <= _SHOWN_CHARACTERS:
+        return f"“{text}”"
+    return f"“{text[: _SHOWN_CHARACTERS - 1]}…”" if from_start else f"“…{text[1 - _SHOWN_CHARACTERS :]}”"
