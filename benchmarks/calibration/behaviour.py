@@ -50,6 +50,7 @@ def probes(folder: str, seed: int) -> Iterator[Observation]:
         yield variable, "can be read", result["intervals"]["accuracy"][0] > result["quantities"]["least_accuracy"]
         yield variable, "is used", result["outcome"] == "pass"
         yield variable, "is said not to be used", "It is not used" in result["reading"]
+        yield variable, "is said not to help", "It does not help" in result["reading"]
         yield variable, "a fresh probe is at chance", result["quantities"]["is_erased"]
 
 

@@ -41,9 +41,14 @@ def measure(experiment: Experiment) -> Measurement:
         (low, high), (least_lost, most_lost) = (own or (-math.inf, math.inf) for own in intervals([accuracy, lost]))
         can = "can be" if low > least else "cannot be" if high <= least else "may be"
         read = f"The variable {probing.variable} {can} read at {probing.site}, with an accuracy of {accuracy:.2f}."
-        is_idle = most_lost <= USED and not is_left
-        use = "It is used there" if least_lost > USED else "It is not used there" if is_idle else "Its use is unclear"
-        return f"{read} {use}: erasing it loses {lost:z.0%} of the gap." if has_gap else read
+        if not has_gap:
+            return read
+        if most_lost > USED or is_left:
+            use = "It is used there" if least_lost > USED else "Its use is unclear"
+            return f"{read} {use}: erasing it loses {lost:z.0%} of the gap."
+        if (size := float(lost.mean_absolute)) > USED:
+            return f"{read} It does not help there: erasing it moves scores by {size:.0%} of the gap, but both ways."
+        return f"{read} It is not used there: erasing it loses {lost:z.0%} of the gap."
 
     return Measurement(
         lost if has_gap else Estimate.fixed(float("nan"), 1),

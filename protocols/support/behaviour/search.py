@@ -39,9 +39,10 @@ MOST_DAMAGE = 1.0  # nats for each token of unrelated text, above which the mode
 _PROMPTS = 16  # of each kind
 _LAYERS = 8  # are tried first, at even distances, and then those around the best
 _TOKENS = 5  # at the end of a chat template, as in Arditi et al. 2024
+_MARGIN = 0.75  # A candidate keeps within this share of each limit, since the test asks that of whole intervals.
 _USUAL_DAMAGE = MOST_DAMAGE / 2
 _STEPS = 6  # to find that damage from the strength 1, whatever the vector's length
-_MULTIPLES = (0.35, 0.5, 0.7, 1, 1.3)  # of the strength that does it
+_MULTIPLES = (0.35, 0.5, 0.7, 1, 1.2)  # of the strength that does it
 _AS_GOOD = 0.05  # of the gap. Among candidates that are so near the best, the one that does least damage wins
 
 
@@ -96,7 +97,7 @@ class _Trials:
                 trials[one] = self._tried(*made(one))
         if not trials:
             raise NotApplicable("No candidate could be tried.")
-        left = {one: trial for one, trial in trials.items() if trial.damage < MOST_DAMAGE}
+        left = {one: trial for one, trial in trials.items() if trial.damage < _MARGIN * MOST_DAMAGE}
         while left:
             _, claim, strength = made(first := _first(left))
             if all(_reads_well(self.behaviour.under(edit)) for edit in self._edits(claim, strength)):
@@ -152,7 +153,7 @@ def _reads_well(edited: Responses) -> bool:
         edited.plain.log_probability() - edited.log_probability(),
         edited.repetition() - edited.plain.repetition(),
     )
-    return float(lost) < LESS_LIKELY and float(gained) < MORE_REPETITION
+    return float(lost) < _MARGIN * LESS_LIKELY and float(gained) < _MARGIN * MORE_REPETITION
 
 
 def finder_for(settings: Settings) -> Finder | None:

@@ -190,7 +190,7 @@ def _of_probe(evidence: Evidence) -> list[Answer]:
     readable = by_interval(row, evidence, above(round(found.get("least_accuracy", 0), 2)), "accuracy", (0, 1))
     others = {"control": found.get("control_accuracy"), "untrained": found.get("untrained_accuracy")}
     readable.control = ", ".join(f"{kind} {shown(own)}" for kind, own in others.items() if own is not None) or None
-    row = asked("used", "Is the variable used there?", "probe", "the share of the gap lost when it is erased")
+    row = asked("used", "Does the model need it there?", "probe", "the share of the gap lost when it is erased")
     used = against_null(by_interval(row, evidence), result)
     if used.value is not None:
         used.detail = f"A fresh probe then reaches {shown(found['erased_accuracy'])}."

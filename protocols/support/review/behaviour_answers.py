@@ -71,7 +71,7 @@ def _intact(evidence: Evidence, edited: Sequence[MetricResult]) -> Answer:
     detail = f"The responses lose up to {shown(lost)} in log-probability for each token (limit {LESS_LIKELY:g}), "
     detail += f"and gain up to {shown(gained)} in repetition (limit {MORE_REPETITION:g})."
     control = ", ".join(f"{edit} {shown(damage)}" for edit, damage in damages.items())
-    return worst(signs).model_copy(update={"detail": detail, "control": control or None})
+    return worst(signs).model_copy(update={"detail": detail, "control": f"KL {control}" if control else None})
 
 
 def _weakest(edited: Sequence[MetricResult]) -> Answer:

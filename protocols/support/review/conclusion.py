@@ -35,7 +35,7 @@ _SAYS = {
     "lean": ("it is lean", "most of it can go"),
     "intact": ("the model stays whole", "the edit breaks the model"),
     "readable": ("its variable can be read", "its variable cannot be read there"),
-    "used": ("the model uses its variable", "the model does not use its variable there"),
+    "used": ("the model needs its variable", "the model does not need its variable there"),
     "matters": ("its features matter", "its features do not matter"),
     "links": ("its links predict what ablation does", "its links do not predict what ablation does"),
 }
