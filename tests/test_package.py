@@ -143,10 +143,10 @@ def test_unstable_holds_only_what_a_script_or_its_support_imports():
 
 # These names are also words of the field, which prose and the names of variables may use.
 PLAIN_WORDS = {"compare", "completeness", "equivalence", "faithfulness", "independence", "mediation", "minimality"}
-PLAIN_WORDS |= {"responses", "rival", "steering", "sufficiency"}
+PLAIN_WORDS |= {"probe", "responses", "rival", "steering", "sufficiency"}
 # These also name a score, a method of discovery, and what a model is asked for.
 HOMONYMS = r"""(?x) \bLOGIT_DIFF\ =\ "logit_diff" | ScoreName\ =.* | else\ logit_diff\] | eap[-_]ig | --method\ eap
-    | [mM]ethod\b.*"eap" | attention_patterns(?=[(,]|$) """
+    | [mM]ethod\b.*"eap" | [mM]ethod\b.*"probe" | attention_patterns(?=[(,]|$) """
 
 
 def metrics_named_in(text):

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.usefixtures("loaded_once", "brief_training")
 METRICS = [script for script in all_scripts().values() if isinstance(script, Metric) and not script.compares_tasks]
 # These name prompts by their numbers in the file, or say what is odd about the file.
 BY_FILE = ("*_per_prompt/*", "*_per_worst_prompt/*", "*warning*/*", "*/prompts/*", "*responses/*", "*judgements/*")
-BY_FILE += ("review/answers/6/detail",)
+BY_FILE += ("review/answers/6/detail", "*/failures/*")
 IS_BY_FILE = re.compile("|".join(map(translate, BY_FILE))).match
 CHANGES = {
     "as_given": lambda rows: rows,
@@ -84,7 +84,7 @@ def on_files(folder, change, level, **flags):
     claim |= {"directions": {"d": direction | {"variable": "cue"}}}
     files = {name: str(folder / change / f"{name}.jsonl") for name in ("prompts", "controls")}
     files["stimuli"] = [f"{probe}={folder / change / 'items.jsonl'}" for probe in PROBES]
-    flags = {"model": folder / "model", "dtype": "float64", "n_null": 1, "match": "yes", "max_new_tokens": 2} | flags
+    flags = {"model": folder / "model", "dtype": "float64", "n_null": 1, "max_new_tokens": 2} | flags
     return circuit_assay.experiment(circuit=claim, level=level, **files | flags)
 
 
@@ -97,7 +97,8 @@ def numbers_of(report):
 
 def of_every_metric(folder, change, level):
     experiment = on_files(folder, change, level)
-    found = {script: numbers_of(experiment.measure(script).to_dict()) for script in (*METRICS, "a03")}
+    judged = {script: {"match": "yes"} for script in METRICS if "match" in script.flags}
+    found = {one: numbers_of(experiment.measure(one, **judged.get(one, {})).to_dict()) for one in (*METRICS, "a03")}
     review = numbers_of(experiment.review().to_dict())
     return {getattr(script, "name", script): numbers for script, numbers in found.items()} | {"review": review}
 

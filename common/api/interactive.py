@@ -115,7 +115,7 @@ class InteractiveExperiment(Experiment):
         """Answer a reviewer's questions about the claim. The keywords are `n_null` and the flags of its metrics."""
         evaluator = self._evaluator(suite := cast(Suite, find_script("review")), flags)
         with self._in_use():
-            return Review(self._report(evaluator, suite.as_asked(evaluator.settings)))
+            return Review(self._report(evaluator, suite.as_asked(evaluator.settings, flags)))
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:

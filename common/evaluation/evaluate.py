@@ -11,6 +11,7 @@ from ..circuits.circuit import NO_CIRCUIT
 from ..errors import InputError, NonFinite, NotApplicable
 from ..experiment.experiment import Experiment
 from ..experiment.measurement import Measurement, Unfinished
+from ..experiment.setup import HOW_ALIGNED
 from ..reporter import Reporter
 from ..stats.intervals import LEAST_TEMPLATES, intervals, template_interval
 from ..tasks.task import TEMPLATE
@@ -52,7 +53,7 @@ def evaluate(metric: Metric, experiment: Experiment) -> Evaluation:
         return found
     has_fit = circuit.roles and not experiment.prompts.of_graph  # a few tokens say little of it
     result.dictionaries = _dictionaries_in(experiment) if has_fit else None
-    about = [caveat for caveat in experiment.caveats if caveat.code != "chosen_score"]
+    about = [one for one in experiment.caveats if one.code != "chosen_score" and not one.text.endswith(HOW_ALIGNED)]
     if not metric.reads_prompts_only:
         result.accuracy = caveats.accuracy_of(experiment)
         about = list(caveats.about_prompts(experiment, result.accuracy))

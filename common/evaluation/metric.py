@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate, Literal, cast, overload
 
@@ -309,14 +309,14 @@ class Suite:
     variant: "tuple[tuple[str, ...], Suite] | None" = None  # any of these options selects that suite in its place
     file: None = None
 
-    def as_asked(self, settings: Settings) -> "Suite":
-        """Return the suite that the options select, and refuse those that it would ignore."""
+    def as_asked(self, settings: Settings, meant: Iterable[str] | None = None) -> "Suite":
+        """Return the suite that the options select, and refuse any that is `meant` for it and that it would ignore."""
         if not self.variant:
             return self
         (selecting, other), given = self.variant, {option.name: option.value for option in settings.options}
         chosen = replace(self, variant=None) if given.keys().isdisjoint(selecting) else other
         unread = given.keys() & by_flag(self.keywords).keys() - arguments_for(chosen.keywords, settings).keys()
-        for name in sorted(unread):
+        for name in sorted(unread.intersection(given if meant is None else meant)):
             flags = " or ".join(map(as_flag, selecting))
             raise InputError(
                 f"{as_flag(name)} {given[name]} has no meaning with{'out' * (chosen is not other)} {flags}."

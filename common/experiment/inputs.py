@@ -265,7 +265,8 @@ def _of_own_prompts(tasks: Sequence[Task], settings: Settings, in_memory: InMemo
         spec = replace(spec, chosen_score=_score_for(pairs, form.twins in ("shuffle", None)))
     if len(pairs) > MAX_PROMPTS:
         raise InputError(f"{path} has {len(pairs):,} prompts; the limit is {MAX_PROMPTS:,}. Give --n-prompts.")
-    return replace(spec, pairs=tuple(pairs), n_rows=n_rows, implied={"twins": form.twins, "variable": form.variable})
+    implied = {name: own for name in ("twins", "variable") if (own := getattr(form, name)) != getattr(settings, name)}
+    return replace(spec, pairs=tuple(pairs), n_rows=n_rows, implied=implied)
 
 
 def _form_of(

@@ -42,7 +42,7 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
     """Set up the first experiment on a model. It has no circuit yet."""
     from ..engine.engine import Engine
 
-    settings = replace(settings, **spec.implied)
+    settings = _as_implied(settings, spec)
     encoder = encoder_for(model, settings.bos, chat_of(model, settings))
     for caveat in model_caveats(model, encoder):
         reporter.notice(caveat)
@@ -59,9 +59,13 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
 
 def set_up_beside(engine: "Engine", spec: PromptSpec, settings: Settings, encoder: Encoder | None = None) -> Experiment:
     """Set one up on other prompts, with the engine's model and memory, and by default with its encoder."""
-    settings = replace(settings, **spec.implied)
+    settings = _as_implied(settings, spec)
     prompts, sampler = _prompts(spec, encoder or engine.prompts.encoder, settings, engine.reporter)
     return _experiment(engine.on(prompts), spec, sampler, settings)
+
+
+def _as_implied(settings: Settings, spec: PromptSpec) -> Settings:
+    return replace(settings, **spec.implied) if spec.implied else settings
 
 
 def partner_beside(engine: "Engine", spec: PromptSpec, settings: Settings) -> Partner:

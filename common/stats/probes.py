@@ -10,7 +10,7 @@ _FOLDS = 5
 _SHRINKAGE = 1e-3  # of the mean variance, which is added in every direction so that a covariance can be inverted
 
 
-class Probe(NamedTuple):
+class LinearProbe(NamedTuple):
     """A logistic regression on activations that are centred, and scaled so that a typical coordinate varies by 1."""
 
     model: Any
@@ -25,7 +25,7 @@ class Probe(NamedTuple):
         return np.asarray(self.model.predict((activations - self.mean) / self.scale))
 
 
-def fitted_probe(activations: Array, labels: Array, is_balanced: bool = False) -> Probe:
+def fitted_probe(activations: Array, labels: Array, is_balanced: bool = False) -> LinearProbe:
     """If it `is_balanced`, every class weighs alike, however few rows it has."""
     from sklearn.linear_model import LogisticRegression
 
@@ -33,7 +33,7 @@ def fitted_probe(activations: Array, labels: Array, is_balanced: bool = False) -
     # Where only rounding errors vary, scaling must not make a signal of them.
     scale = max(float(centred.std()), 1e-9 * float(abs(activations).max())) or 1.0
     model = LogisticRegression(class_weight="balanced" if is_balanced else None, tol=1e-8, max_iter=10_000)
-    return Probe(model.fit(centred / scale, labels), mean, scale)
+    return LinearProbe(model.fit(centred / scale, labels), mean, scale)
 
 
 def cross_validated(activations: Array, labels: Array) -> Array:

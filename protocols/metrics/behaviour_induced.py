@@ -36,7 +36,7 @@ def measure(
     asking = texts.Asking(max_new_tokens, temperature, judges.judge_of(experiment, match, judge))
     strength = edits.claimed_strength(experiment, strength)
     return kinds.Behaviour(experiment, asking).measured(
-        edits.Edit(experiment, None, 1 if strength is None else strength)
+        edits.Treatment(experiment, None, 1 if strength is None else strength)
     )
 
 

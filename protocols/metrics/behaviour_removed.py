@@ -34,7 +34,7 @@ def measure(
     ablation: edits.Ablation = "zero",
 ) -> Measurement:
     asking = texts.Asking(max_new_tokens, temperature, judges.judge_of(experiment, match, judge))
-    return kinds.Behaviour(experiment, asking).measured(edits.Edit(experiment, ablation))
+    return kinds.Behaviour(experiment, asking).measured(edits.Treatment(experiment, ablation))
 
 
 if __name__ == "__main__":

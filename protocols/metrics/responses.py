@@ -32,7 +32,7 @@ def measure(
     judge: judges.JudgeName = None,
 ) -> Measurement:
     asking = texts.Asking(max_new_tokens, temperature, judges.judge_of(experiment, match, judge))
-    edit = edits.Edit(experiment, ablation) if strength is None else edits.Edit(experiment, None, strength)
+    edit = edits.Treatment(experiment, ablation) if strength is None else edits.Treatment(experiment, None, strength)
     patched = edit.responses(experiment, asking)
     details = {
         "changed": (changed := patched.changed),

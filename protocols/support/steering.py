@@ -34,6 +34,7 @@ class Steering:
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._sites = experiment, experiment.steering_sites
+        self.has_labels = any(at for _, at in self._sites)
         experiment.clean.add(self._sites, 0)  # which refuses a span at once
 
     @cached_property
@@ -115,7 +116,8 @@ def _sides(engine: "Engine", variable: str | None, sites: tuple[tuple[Direction,
 def matched_strengths(claims: Sequence[Steering], damage: float, signs: Array | float = 1) -> list[float]:
     """A vector may always be added as it is given, however little the activations vary."""
     dials = [Dial(one.damage, _FIRST * one.scale, max(_STRONGEST * one.scale, 1)) for one in claims]
-    return matched(dials, damage, signs)
+    # The damage of an edit at one token rises less evenly, and takes further steps.
+    return matched(dials, damage, signs, 6 if any(one.has_labels for one in claims) else 3)
 
 
 def best_random(rivals: Sequence[Experiment], damage: float) -> list[tuple[Steering, float]]:

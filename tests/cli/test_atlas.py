@@ -46,7 +46,7 @@ def test_the_command_audits_each_circuit_and_keeps_its_result(cli, on_chain, tmp
     status, out, _ = cli("atlas", "IOI", "months", "ioi", *flags)
     results = [json.loads(file.read_text())["results"] for file in sorted((tmp_path / "all").iterdir())]
     kept = [round(r["value"], 3) for own in results for r in own if r["metric"] == "faithfulness"]
-    assert (status, kept, out.count("Is the claim needed?")) == (0, [1, 0], 2)
+    assert (status, kept, out.count("\nIs the claim needed?")) == (0, [1, 0], 2)
     status, _, error = cli("atlas", "month")
     assert (status, "months" in error) == (2, True)
 

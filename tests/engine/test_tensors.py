@@ -265,7 +265,7 @@ def test_a_block_that_leaves_nothing_to_attend_to_is_refused(pair, backend):
         (lambda run: run.patch([Site("MLP0->MLP1")], torch.zeros(32)), "no values of its own"),
         (lambda run: run.read(Site("MLP1", "verb")), "position 'verb'"),
         (lambda run: run.read(Site("blocks.3.hook_mlp_out")), "is not in"),
-        (lambda run: run.read(Site("blocks.*.hook_mlp_out")), "every layer"),
+        (lambda run: run.read(Site("blocks.*.hook_mlp_out")), "several layers"),
         (lambda run: run.read("MLP1"), "is not a site"),
         (lambda run: run.add([Site(STREAM)], 1, vector=torch.zeros(8)), r"shape \(32,\)"),
         (lambda run: run.add([Site("L1N5")], 1, vector=torch.zeros(1)), "No vector can be added"),

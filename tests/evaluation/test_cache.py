@@ -182,6 +182,8 @@ def test_a_killed_audit_resumes_with_the_same_numbers(cli, on_chain, cache_folde
         "direct_path",
         "supernode_effects",
         "responses",
+        "behaviour_removed",
+        "behaviour_induced",
         "feature_scaling",
         "graph_agreement",
         "dormant_pathway",

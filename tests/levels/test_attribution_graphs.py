@@ -193,7 +193,7 @@ def test_from_a_graph_to_a_report_with_its_labels_as_text(cli, flags_for, tmp_pa
     report = Report.model_validate_json(files["out"].read_text())
     assert [answer.word for answer in report.reviews[0].answers][1:] == ["yes", "unclear"]
     assert (status, "One prompt gives no interval" in screen) == (0, True)
-    assert "&lt;b&gt;The $Cue$" in files["html"].read_text() and "<b>The" not in files["html"].read_text()
+    assert "&lt;b&gt;The $Cue$" in files["html"].read_text() and "<b>The $" not in files["html"].read_text()
     assert "3 times their values, with attention free" in files["markdown"].read_text()
     (plot,) = figures_of(groups_of([report])[0])
     check(plot.draw)

@@ -181,7 +181,10 @@ def test_steering_has_the_planted_slope_and_the_damage_that_was_asked_for(on_pla
     found, gap = result.quantities, float(on_planted(true_direction()).gap)
     # One unit of `a` moves the score by 4, whichever way the pair points.
     assert list(found["effect_per_strength"].values()) == near([-2 / gap, 2 / gap, 4 / gap])
-    assert result.value == near(8 * found["strength"] / gap) and found["damage"] == pytest.approx(0.05, rel=0.02)
+    # The model reads `a` at one fixed token, which an edit of unrelated text reaches only if it is made at all.
+    at_all = on_planted(2 * true_direction(), at=None, n_null=0).measure("steering", damage=0.05)
+    assert at_all.value == near(8 * at_all.quantities["strength"] / gap)
+    assert at_all.quantities["damage"] == pytest.approx(0.05, rel=0.02)
     assert max(found["wrong_way_per_strength"].values()) == 0
     assert result.to_dict()["results"][0]["null"]["p_value"] <= 0.05
     assert found["random_high_per_strength"]["0.5"] < found["effect_per_strength"]["0.5"]

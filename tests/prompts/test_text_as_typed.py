@@ -63,7 +63,17 @@ CHAT = {
     "chat_option": [{}, {"mood": False}, {"mood": "calm, kind; slow"}],
 }
 # These choose the rows, read their file or run them, and change no row's text.
-BESIDE_THE_TEXT = {"tasks", "prompts", "columns", "n_prompts", "skip_unequal", "seed", "batch_size", "no_cache"}
+BESIDE_THE_TEXT = {
+    "tasks",
+    "prompts",
+    "contrast",
+    "columns",
+    "n_prompts",
+    "skip_unequal",
+    "seed",
+    "batch_size",
+    "no_cache",
+}
 # These make a twin of a prompt's tokens, and test_made_twins.py has their oracles.
 BESIDE_THE_TEXT |= {"twins", "noise", "noise_at", "variable"}
 

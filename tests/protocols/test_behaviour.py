@@ -9,9 +9,11 @@ import torch
 import transformers
 
 import circuit_assay
-from circuit_assay.protocols.support.behaviour.edits import Edit
+from circuit_assay.protocols.support.behaviour.edits import Treatment
+from circuit_assay.protocols.support.unrelated_text import unrelated_text
 from testbed import planted_behaviour as planted
 from tests.helpers import near
+from tests.plain_hooks import Vector
 
 ON, OFF = (planted.prompts(cue, 28, 0) for cue in ("on", "off"))
 TRUE = planted.build().vector("a")
@@ -86,7 +88,7 @@ def test_a_claim_of_heads_is_ablated_and_has_nothing_to_add(flags):
 )
 def test_the_controls_do_the_claims_damage(flags, ablation, size, vector):
     subject = circuit_assay.experiment(**flags, vector=vector, site=planted.SITE)
-    edit = Edit(subject, ablation, size)
+    edit = Treatment(subject, ablation, size)
     controls = edit.controls(range(12))
     reached = [one.known_damage() for one in controls if abs(one.size) < 2 or not ablation]
     assert len(reached) > 3 and reached == pytest.approx([edit.known_damage()] * len(reached), rel=0.15)
@@ -219,3 +221,24 @@ def test_a_classifier_gives_the_probability_of_its_label(flags, tmp_path):
 def test_flags_that_would_be_ignored_or_cannot_be_read_are_refused(cli, on_files, more, message):
     status, _, error = cli("review", *on_files, "--heads", "L0H0", *more)
     assert (status, message in error) == (2, True)
+
+
+@pytest.mark.parametrize(("at", "first", "stop"), [(None, 0, None), ("end", -1, None), ("end.first", -1, 0)])
+def test_the_damage_is_that_of_the_edit_as_it_is_made(tiny_folder, at, first, stop):
+    """`first` and `stop` count from the end of a sentence's first half."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder("llama"), dtype=torch.float64).requires_grad_(
+        False
+    )
+    vector = torch.randn(model.config.hidden_size, generator=torch.Generator().manual_seed(0)).double()
+    flags = {"prompts": ["When Amy went", "Tom gave"], "twins": "none", "site": "blocks.1.hook_resid_pre", "at": at}
+    subject = circuit_assay.experiment(model=tiny_folder("llama"), dtype="float64", vector=vector, **flags)
+    texts, divergences = unrelated_text(subject.engine), []
+    cut = min(map(len, texts)) // 2
+    for tokens in (torch.tensor([text[:-1]]) for text in texts):
+        reached = torch.zeros(tokens.shape[1], 1)
+        reached[first and cut + first : None if stop is None else cut + stop] = 0.5
+        with Vector(model.model.layers[1], True).edited(lambda x, reached=reached: x + reached * vector):
+            edited = model(tokens).logits[0, cut - 1 :].log_softmax(1)
+        own = model(tokens).logits[0, cut - 1 :].log_softmax(1)
+        divergences += (own.exp() * (own - edited)).sum(1).tolist()
+    assert Treatment(subject, None, 0.5).known_damage() == pytest.approx(np.mean(divergences), rel=1e-4)

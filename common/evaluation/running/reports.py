@@ -93,8 +93,8 @@ def _about_inputs(settings: Settings, inputs: Inputs, script: Script) -> dict[st
         about["prompt_rows"] = inputs.prompt_rows
     if given.contrast:
         about["contrast_rows"] = inputs.contrast_rows
-    if implied := {name: own for name, own in inputs.specs[0].implied.items() if own != getattr(settings, name)}:
-        about["implied"] = implied
+    if implied := inputs.specs[0].implied:
+        about["implied"] = dict(implied)
     if script.file:
         about["script_file"] = script.file
         files |= sha256_of([script.file])

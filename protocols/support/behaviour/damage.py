@@ -11,8 +11,6 @@ from circuit_assay.common.prompts.pairs import END
 from circuit_assay.protocols.support.unrelated_text import continued, whole_sentences
 from circuit_assay.unstable import Array, Run, prepare
 
-_STEPS = 3
-
 
 def as_made(
     experiment: Experiment, sites: Iterable[Site], lasts: bool, is_whole: bool
@@ -40,7 +38,7 @@ class Dial(NamedTuple):
     most: float
 
 
-def matched(dials: Sequence[Dial], damage: float, signs: Array | float = 1, steps: int = _STEPS) -> list[float]:
+def matched(dials: Sequence[Dial], damage: float, signs: Array | float, steps: int) -> list[float]:
     """Find for each edit the size of this sign that does this damage, by the secant method on logarithms.
 
     The searches advance together, so that their runs share batches. Each step is rounded, or an edit's size would hang

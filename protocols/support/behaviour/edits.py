@@ -29,7 +29,7 @@ _STEPS = 4
 
 
 @dataclass(frozen=True)
-class Edit:
+class Treatment:
     """A claim, and what is done to it."""
 
     claim: Experiment
@@ -71,14 +71,14 @@ class Edit:
             known.update(zip((tuple(one.sites) for one in new), self._sizes_like_its_own(new), strict=True))
         return [replace(one, size=known[tuple(one.sites)]) for one in others]
 
-    def _sizes_like_its_own(self, others: Sequence["Edit"]) -> list[float]:
+    def _sizes_like_its_own(self, others: Sequence["Treatment"]) -> list[float]:
         """Whoever claims a vector has chosen its sign, so a random one is turned to the same side."""
         signs = np.array([1 if self.ablation else np.copysign(1, self.size * _overlap(self, one)) for one in others])
         size, damage = abs(self.size), self.known_damage() or 0
         if damage < _HARMLESS:
             return list(signs * size)
 
-        def dial(other: Edit) -> Dial:
+        def dial(other: Treatment) -> Dial:
             most = _MOST_ABLATED if self.ablation else _MOST_ADDED * size
             return Dial(lambda own: replace(other, size=own).damage(), size, most)
 
@@ -107,7 +107,7 @@ def _sizes(engine: "Engine", *edit: object) -> dict[tuple[Site, ...], float]:
     return {}
 
 
-def _overlap(one: Edit, other: Edit) -> float:
+def _overlap(one: Treatment, other: Treatment) -> float:
     own = {
         (unit.subspace.point, str(unit)): unit.subspace.rows[0] for unit, _ in one.sites if isinstance(unit, Direction)
     }

@@ -15,7 +15,7 @@ from circuit_assay.common.prompts.order import digest_of_texts
 from circuit_assay.common.prompts.pairs import Example, Text, Tokens
 from circuit_assay.common.prompts.prompts import Rows
 
-from .edits import Edit
+from .edits import Treatment
 from .texts import Asking, Responses, about_judge
 
 if TYPE_CHECKING:
@@ -86,15 +86,15 @@ class Behaviour:
         assert isinstance(gap, Estimate)
         return gap.within(-1, 1) if self.is_share else gap
 
-    def under(self, edit: Edit) -> Responses:
+    def under(self, edit: Treatment) -> Responses:
         """An ablation is made where the behaviour shows, and a direction is added where it does not."""
         return edit.responses(self.prompts(bool(edit.ablation)), self.asking)
 
-    def moved(self, edit: Edit) -> Estimate:
+    def moved(self, edit: Treatment) -> Estimate:
         """Return the share of the gap that the edit moves towards the other kind."""
         return self.under(edit).judged_change * (-1 if edit.ablation else 1) / self.gap.as_divisor(_NO_GAP)
 
-    def measured(self, edit: Edit) -> Measurement:
+    def measured(self, edit: Treatment) -> Measurement:
         edited, showing = self.under(edit), bool(edit.ablation)
         before, after = edited.plain.judged, edited.judged
         middle = sum(map(float, self.ends)) / 2

@@ -27,7 +27,7 @@ from circuit_assay.common.units.sites import label_name
 from circuit_assay.unstable import Circuit, InputError
 
 from .damage import Dial, matched
-from .edits import Ablation, Edit, Strength, claimed_strength
+from .edits import Ablation, Strength, Treatment, claimed_strength
 from .judges import JudgeName, Match, judge_of
 from .kinds import Behaviour
 from .texts import LESS_LIKELY, MORE_REPETITION, Asking, Length, Responses, Temperature
@@ -105,9 +105,9 @@ class _Trials:
             del left[first]
         return _first(trials)
 
-    def _edits(self, claim: Circuit, strength: float) -> list[Edit]:
+    def _edits(self, claim: Circuit, strength: float) -> list[Treatment]:
         own = fitted(self._few, claim)
-        return [Edit(own, self._options.ablation)] * self._ablates + [Edit(own, None, strength)]
+        return [Treatment(own, self._options.ablation)] * self._ablates + [Treatment(own, None, strength)]
 
     def _tried(self, name: str, claim: Circuit, strength: float) -> Trial:
         if name not in self.lines:
@@ -129,7 +129,7 @@ class _Trials:
         own = fitted(self._few, claim)
         if not own.model.has_tokenizer:
             return sign
-        dial = Dial(lambda strength: Edit(own, None, strength).damage(), 1, math.inf)
+        dial = Dial(lambda strength: Treatment(own, None, strength).damage(), 1, math.inf)
         return float(f"{matched([dial], _USUAL_DAMAGE, sign, _STEPS)[0]:.2g}")
 
     def best_strength(self, name: str, claim: Circuit, usual: float) -> float:

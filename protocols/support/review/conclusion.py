@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from circuit_assay.common.evaluation.evidence import Evidence
 from circuit_assay.common.evaluation.results import Answer, Conclusion, ReviewResult
-from circuit_assay.common.experiment.setup import HOW_ALIGNED
 from circuit_assay.common.report.numbers import listed
 from circuit_assay.common.stats.looks import LOOKS
 from circuit_assay.protocols.support.behaviour.kinds import ONE_KIND
@@ -147,8 +146,7 @@ def _warnings(answers: Sequence[Answer], evidence: Evidence) -> list[str]:
     held_by: dict[str, dict[str, None]] = {}
     for question, result in rows:
         for code, text in result.caveats:
-            # Responses take nothing from twins, so it does not matter how those line up.
-            if code not in covered and not ("behaviour_gap" in evidence.first and text.endswith(HOW_ALIGNED)):
+            if code not in covered:
                 is_own = code in _OF_ONE_ROW and text not in rows[0][1].warnings
                 held_by.setdefault(text, {}).update({f"“{question}”": None} if is_own else {})
     return [f"For {' and '.join(questions)} only: {text}" if questions else text for text, questions in held_by.items()]
