@@ -58,5 +58,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         planted.build().save(name)
         for trial in (probes, draw):
-            seen = [one for seed in range(int(sys.argv[1]) if sys.argv[1:] else 25) for one in trial(name, seed)]
+            seen = [one for seed in range(int(sys.argv[1]) if sys.argv[1:] else 20) for one in trial(name, seed)]
             print_table(seen, *(list(dict.fromkeys(one[part] for one in seen)) for part in (0, 1)))

@@ -178,7 +178,9 @@ def _found(experiment: Experiment, search: Search) -> Discovery:
         options_of(experiment).strength,
     )
     if not trials.behaviour.has_two_kinds:
-        raise NotApplicable("A direction needs prompts of two kinds. Give --contrast FILE, or --variable COLUMN.")
+        raise NotApplicable(
+            "A direction needs prompts of exactly two kinds. Give --contrast FILE, or a --variable with two values."
+        )
     if not trials.behaviour.gap.differs_from_zero:
         means = " and ".join(f"{mean:z.2f}" for mean in trials.behaviour.ends)
         raise NotApplicable(f"The judge's means on the two kinds of prompts, {means}, cannot be told apart.")
