@@ -23,9 +23,7 @@ def measure(
     max_new_tokens: texts.Length = 32,
     temperature: texts.Temperature = 0.0,
 ) -> Measurement:
-    behaviour = kinds.Behaviour(
-        experiment, texts.Asking(max_new_tokens, temperature, judges.judge_of(experiment, match, judge))
-    )
+    behaviour = kinds.Behaviour(experiment, texts.Asking.of(experiment, match, judge, max_new_tokens, temperature))
     sides = dict(zip(("showing", "other"), zip(behaviour.names, behaviour.ends, strict=True), strict=True))
     means = {name: mean for name, mean in sides.values() if name}
     counts = [behaviour.prompts(side == "showing").n_prompts for side, (name, _) in sides.items() if name]

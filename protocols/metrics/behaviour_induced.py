@@ -33,7 +33,7 @@ def measure(
     temperature: texts.Temperature = 0.0,
     strength: edits.Strength = None,
 ) -> Measurement:
-    asking = texts.Asking(max_new_tokens, temperature, judges.judge_of(experiment, match, judge))
+    asking = texts.Asking.of(experiment, match, judge, max_new_tokens, temperature)
     strength = edits.claimed_strength(experiment, strength)
     return kinds.Behaviour(experiment, asking).measured(
         edits.Treatment(experiment, None, 1 if strength is None else strength)

@@ -33,7 +33,7 @@ def measure(
     temperature: texts.Temperature = 0.0,
     ablation: edits.Ablation = "zero",
 ) -> Measurement:
-    asking = texts.Asking(max_new_tokens, temperature, judges.judge_of(experiment, match, judge))
+    asking = texts.Asking.of(experiment, match, judge, max_new_tokens, temperature)
     return kinds.Behaviour(experiment, asking).measured(edits.Treatment(experiment, ablation))
 
 

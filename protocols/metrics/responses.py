@@ -31,7 +31,7 @@ def measure(
     match: judges.Match = None,
     judge: judges.JudgeName = None,
 ) -> Measurement:
-    asking = texts.Asking(max_new_tokens, temperature, judges.judge_of(experiment, match, judge))
+    asking = texts.Asking.of(experiment, match, judge, max_new_tokens, temperature)
     edit = edits.Treatment(experiment, ablation) if strength is None else edits.Treatment(experiment, None, strength)
     patched = edit.responses(experiment, asking)
     details = {

@@ -24,6 +24,7 @@ Scorer = Callable[[list[str], list[Row]], Any]  # It gives a number for each res
 
 _AT_ONCE = 64  # texts
 _SIGNATURE = "judge(texts, rows)"
+_TWO_JUDGES = "--match and --judge both name the judge. Give one of them."
 
 
 class JudgeFailed(ValueError):
@@ -67,7 +68,7 @@ class Judge:
 
 def judge_of(experiment: Experiment, match: str | None, judge: str | Callable[..., Any] | None) -> Judge | None:
     if match is not None and judge is not None:
-        raise InputError("--match and --judge both name the judge. Give one of them.")
+        raise InputError(_TWO_JUDGES)
     if match is not None:
         return Judge(f"/{match}/", None, lambda texts, _: [re.search(match, text) is not None for text in texts])
     if judge is None:
@@ -132,7 +133,7 @@ def _check_pattern(pattern: str, settings: Settings, metrics: Collection[str]) -
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"it is no regular expression ({error}). Put a backslash before a literal ( or [.") from error
     if settings.further("code"):
-        raise InputError("--match and --judge both name the judge. Give one of them.")
+        raise InputError(_TWO_JUDGES)
 
 
 def _check_judge(judge: str, settings: Settings, metrics: Collection[str]) -> None:

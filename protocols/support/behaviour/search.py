@@ -21,14 +21,14 @@ from circuit_assay.common.levels.directions import is_added_nowhere
 from circuit_assay.common.methods.direction_search import claim_of, vectors_by_layer
 from circuit_assay.common.methods.discovery import Discovery, Finder, Search, discover, for_discovery
 from circuit_assay.common.prompts.pairs import END
-from circuit_assay.common.settings import Settings
+from circuit_assay.common.settings import Settings, as_flag
 from circuit_assay.common.units.directions import SiteName
 from circuit_assay.common.units.sites import label_name
 from circuit_assay.unstable import Circuit, InputError
 
 from .damage import Dial, matched
 from .edits import Ablation, Strength, Treatment, claimed_strength
-from .judges import JudgeName, Match, judge_of
+from .judges import JudgeName, Match
 from .kinds import Behaviour
 from .texts import LESS_LIKELY, MORE_REPETITION, Asking, Length, Responses, Temperature
 
@@ -63,7 +63,7 @@ def _options(
     ablation: Ablation = "zero",
     strength: Strength = None,
 ) -> Options:
-    return Options(Asking(max_new_tokens, temperature, judge_of(experiment, match, judge)), ablation, strength)
+    return Options(Asking.of(experiment, match, judge, max_new_tokens, temperature), ablation, strength)
 
 
 KEYWORDS = keywords_of(_options, "discover")
@@ -112,8 +112,9 @@ class _Trials:
     def _tried(self, name: str, claim: Circuit, strength: float) -> Trial:
         if name not in self.lines:
             self._few.reporter.stage(f"Trying {name}")
-            *removed, induced = (float(self.behaviour.moved(edit)) for edit in self._edits(claim, strength))
-            damage = max(edit.known_damage() or 0 for edit in self._edits(claim, strength))
+            edits = self._edits(claim, strength)
+            *removed, induced = (float(self.behaviour.moved(edit)) for edit in edits)
+            damage = max(edit.known_damage() or 0 for edit in edits)
             self.lines[name] = Trial(sum(removed), induced, damage)
         return self.lines[name]
 
@@ -149,10 +150,7 @@ def _first(trials: Mapping[T, Trial]) -> T:
 
 
 def _reads_well(edited: Responses) -> bool:
-    lost, gained = (
-        edited.plain.log_probability() - edited.log_probability(),
-        edited.repetition() - edited.plain.repetition(),
-    )
+    lost, gained = edited.likelihood_lost(), edited.repetition_gained()
     return float(lost) < _MARGIN * LESS_LIKELY and float(gained) < _MARGIN * MORE_REPETITION
 
 
@@ -161,7 +159,7 @@ def finder_for(settings: Settings) -> Finder | None:
     given = arguments_for(KEYWORDS, settings)
     if given.keys().isdisjoint(("match", "judge")):
         for name in given:
-            raise InputError(f"--{name.replace('_', '-')} is about responses, which need --match or --judge.")
+            raise InputError(f"{as_flag(name)} is about responses, which need --match or --judge.")
         return None
     if not settings.site:
         raise InputError("With a judge, a direction is found. Give its --site, such as stream.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Self, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from circuit_assay.common.prompts.pairs import Example, Score, Tokens
 from circuit_assay.common.stats.estimates import Estimate, Mean, Sample
 from circuit_assay.unstable import Array, Listing, MetricResult, Run, Section, row_of
 
-from .judges import Judge, JudgeFailed
+from .judges import Judge, JudgeFailed, JudgeName, Match, judge_of
 
 if TYPE_CHECKING:
     from circuit_assay.common.engine.engine import Engine
@@ -39,6 +39,12 @@ class Asking:
     max_new_tokens: int
     temperature: float
     judge: Judge | None
+
+    @classmethod
+    def of(
+        cls, experiment: Experiment, match: Match, judge: JudgeName, max_new_tokens: int, temperature: float
+    ) -> Self:
+        return cls(max_new_tokens, temperature, judge_of(experiment, match, judge))
 
 
 class Responses:
@@ -80,6 +86,12 @@ class Responses:
         """Return the mean share of a response's runs of three tokens that repeat an earlier one."""
         phrases = ([own[first : first + _PHRASE] for first in range(len(own) + 1 - _PHRASE)] for own in self._tokens)
         return self._sample(1 - len(set(own)) / len(own) if own else 0 for own in phrases).mean()
+
+    def likelihood_lost(self) -> Estimate:
+        return self.plain.log_probability() - self.log_probability()
+
+    def repetition_gained(self) -> Estimate:
+        return self.repetition() - self.plain.repetition()
 
     def signs_of_damage(self) -> list[str]:
         signs, advice = [], "The edit may have broken the model, which also changes a behaviour. Read the texts."

@@ -7,6 +7,7 @@ from circuit_assay import above, below
 from circuit_assay.common.evaluation.evidence import Evidence
 from circuit_assay.common.evaluation.results import Answer, MetricResult
 from circuit_assay.common.report.numbers import shown
+from circuit_assay.common.stats.estimates import UNBOUNDED, Bounds
 from circuit_assay.protocols.support.behaviour.search import MOST_DAMAGE
 from circuit_assay.protocols.support.behaviour.texts import LESS_LIKELY, MORE_REPETITION
 
@@ -41,8 +42,8 @@ def _task(evidence: Evidence) -> Answer:
     return answer
 
 
-def _bounds(evidence: Evidence) -> tuple[float, float]:
-    return (-1, 1) if evidence.first["behaviour_gap"].quantities.get("is_share") else (-float("inf"), float("inf"))
+def _bounds(evidence: Evidence) -> Bounds:
+    return (-1, 1) if evidence.first["behaviour_gap"].quantities.get("is_share") else UNBOUNDED
 
 
 def _moved(evidence: Evidence, name: str, question: str, metric: str) -> Answer:
