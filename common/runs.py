@@ -189,9 +189,7 @@ class Run:
         if keys.at is None:
             raise ValueError("The key must be a labelled position, or a token would have nothing to attend to.")
         # A plain label means its last token, but all of a word's tokens are to be hidden.
-        label = (
-            f"{keys.at}.all" if all(one.clean.span(f"{keys.at}.all") for one in self.selection.examples) else keys.at
-        )
+        label = max((one.clean.whole_of(keys.at) for one in self.selection.examples), key=len)
         sites = []
         for node in nodes:
             if not (isinstance(node, Node) and node.kind == Kind.HEAD):

@@ -43,7 +43,7 @@ def align(*, row: int | None, **flags: Any) -> None:
 def _table(example: Example, prompts: Prompts) -> Table:
     clean, twin = example.clean, example.twin
     table = Table("prompt", "twin", "labels", box=None, pad_edge=False, header_style="underline")
-    theirs, labels = counterparts(clean, twin), ["end", *clean.positions]
+    theirs, labels = counterparts(clean, twin), ["end", *dict.fromkeys([*clean.positions, *clean.regions])]
     unused = sorted(set(range(len(twin.tokens))).difference(theirs))
 
     def shown(tokens: tuple[int, ...], position: int) -> str:
@@ -53,7 +53,7 @@ def _table(example: Example, prompts: Prompts) -> Table:
         while unused and unused[0] < other:
             table.add_row("", shown(twin.tokens, unused.pop(0)), "")
         noise = " + noise" if twin.noise and other in twin.noise.positions else ""
-        named = ", ".join(label for label in labels if own in (clean.span(f"{label}.all") or ()))
+        named = ", ".join(label for label in labels if own in (clean.tokens_at(f"{label}.all") or ()))
         table.add_row(
             shown(clean.tokens, own), shown(twin.tokens, other) + noise if prompts.has_twins else "", printable(named)
         )

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Int
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..errors import NotApplicable
 from ..interventions import Fill, Intervention, Source
 from ..models.compute.placement import upload
 from ..prompts.alignment import counterparts, first_difference, lines_up, matched, matches_by_position
@@ -67,10 +68,6 @@ class Batch:
     def tokens(self, source: Source) -> Int[Tensor, "rows width"]:
         return self._padded((*source.texts[index].tokens, *tail) for index, tail in self._rows)
 
-    def further_inputs(self) -> dict[str, Int[Tensor, "rows width"]]:
-        given = [dict(text.inputs) for text in self._texts(self.source)]
-        return {name: self._padded(own[name] for own in given) for name in given[0]}
-
     def _padded(self, rows: Iterable[Tokens]) -> Int[Tensor, "rows width"]:
         return self.tensor(np.array([(*row, *[0] * (self.width - len(row))) for row in rows], np.int64))
 
@@ -112,6 +109,7 @@ class Batch:
 
     def counterparts(self, other: "Batch", at: str | None) -> Int[Tensor, " places"]:
         """For each place, return the place that stands for it in another batch of the same prompts."""
+        at = None if at and self._is_region(at) else at  # an image's tokens match one by one, as its whole text's do
         positions = np.arange(self.width) + (other._span(at or END)[1] - self._span(at or END)[1])[:, None]
         texts = zip(self._texts(self.source), other._texts(other.source), strict=True)
         for row, (own, theirs) in enumerate(texts if at is None or at.endswith(WIDE_PARTS) else ()):
@@ -125,6 +123,8 @@ class Batch:
 
     def places(self, at: str) -> Int[Tensor, " prompts"]:
         """Return the place of a label's last token in each prompt."""
+        if self._is_region(at):
+            raise NotApplicable(f"This reads a single token, and {at} has many. Name one, such as end or image.last.")
         rows = np.array(list(self.row_of_prompt.values()))
         return self.tensor(rows * self.width + self._span(at)[1][rows] - 1)
 
@@ -164,7 +164,9 @@ class Batch:
     @cached_property
     def scored(self) -> Packed:
         """The tokens at which answers are predicted, and any after them."""
-        return self.packed(self._scored_from)
+        if self._texts(self.source)[0].scored_at == END:
+            return self.packed(self._scored_from)
+        return Packed.of(np.arange(0, self.size, self.width) + self._scored_from, self.width, self.device)
 
     @cached_property
     def _owners(self) -> Int[Tensor, " places"]:
@@ -199,8 +201,16 @@ class Batch:
 
     def _labelled(self, at: str) -> NDArray[np.bool_]:
         """The end includes every later token at which a part of an answer is predicted."""
+        if self._is_region(at):
+            chosen = np.zeros((len(self.ends), self.width), bool)
+            for row, text in zip(chosen, self._texts(self.source), strict=True):
+                row[list(text.tokens_at(at) or ())] = True
+            return chosen
         positions, (starts, stops) = np.arange(self.width), self._span(at)[:, :, None]
         return np.asarray((positions >= starts) & ((positions < stops) | (at in (END, f"{END}.all", f"{END}.last"))))
+
+    def _is_region(self, at: str) -> bool:
+        return self.source.texts[self.indices[0]].is_region(at)
 
     def _texts(self, source: Source) -> list[Text]:
         return [source.texts[index] for index in self.prompt_of_row]

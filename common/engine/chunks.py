@@ -39,7 +39,7 @@ class Chunker(Remembering):
         self._scores_all = prompts.score == Score.LOSS
         texts = (*self.clean.texts, *twins)
         is_read_at_end = all(text.scored_at == END for text in texts)
-        self._are_plain = is_read_at_end and not any(text.inputs for text in texts)  # as the fast back end needs them
+        self._are_plain = is_read_at_end  # as the fast back end needs them
         if not (model.is_causal and is_read_at_end) and (self._scores_all or any(map(any, tails))):
             cause = "has no causal mask, so it would see" if is_read_at_end else "is read within a prompt, before"
             raise InputError(

@@ -31,7 +31,7 @@ class HooksBackend(Backend):
     ) -> Pass:
         model, (tokens, shift), scored = self._model, model_input(self._model, batch), batch.scored.places
         shifting = [] if shift is None else [Hook(EMBED.vector, lambda stream, _: stream + shift)]
-        run = HookedPass(model.wrapped, tokens, [*shifting, *hooks], **batch.further_inputs())
+        run = HookedPass(model.wrapped, tokens, [*shifting, *hooks])
         if model.has_plain_logits:
             output = model.final_norm(reached(LOGITS.reads, run.logits)[0].to(batch.device)[scored])
         else:

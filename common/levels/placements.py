@@ -15,7 +15,7 @@ from math import comb, prod
 from typing import Generic, TypeVar, cast
 
 from ..circuits.circuit import Circuit, nodes_of
-from ..prompts.pairs import WIDE_PARTS, Example
+from ..prompts.pairs import Example
 from ..prompts.positions import aligned_positions, reachable
 from ..units.graph import LOGITS, Edge, Graph, Node
 from ..units.sites import Member
@@ -39,7 +39,7 @@ class Positions:
         """The single tokens that all prompts share and at which a patch can have an effect, in text order."""
         shared = aligned_positions(self.examples, spans=True) if self.examples else []
         labels = reachable(self.examples, shared, self.first_felt)
-        return {self.spans(label): label for label in labels if not label.endswith(WIDE_PARTS)}
+        return {self.spans(label): label for label in labels if not self.examples[0].clean.is_wide(label)}
 
     def spans(self, label: str) -> Spans:
         return tuple(example.clean.span(label) for example in self.examples)

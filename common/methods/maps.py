@@ -41,7 +41,7 @@ def left_out(experiment: Experiment, labels: Sequence[str]) -> list[str]:
     """Return a warning if a twin changes a token that is in none of the map's columns."""
     examples = experiment.examples
     count = sum(
-        not differing(example) <= {at for label in labels for at in example.clean.span(label) or ()}
+        not differing(example) <= {at for label in labels for at in example.clean.tokens_at(label) or ()}
         for example in examples
     )
     warning = (

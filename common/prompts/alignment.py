@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .pairs import Example, Text, Tokens
+from .pairs import IMAGE, Example, Text, Tokens
 
 
 def counterparts(own: Text, other: Text) -> list[int]:
@@ -38,6 +38,8 @@ def matched(own: Tokens, ours: range, other: Tokens, theirs: range) -> list[int]
 
 def as_twin(twin: Text, prompt: Text) -> Text:
     """Tie a text to its prompt, so that a position such as end-3 means the token that stands for the prompt's."""
+    if len(twin.regions.get(IMAGE, ())) == len(prompt.regions.get(IMAGE, ())) > 0:
+        twin = replace(twin, regions=prompt.regions)  # a box means the same part of both images
     if lines_up(twin, prompt):
         return twin
     return replace(twin, prompt=(prompt, tuple(counterparts(prompt, replace(twin, prompt=(prompt, ()))))))
@@ -45,7 +47,8 @@ def as_twin(twin: Text, prompt: Text) -> Text:
 
 def lines_up(one: Text, other: Text) -> bool:
     """Say whether the two have the same length, and every label at the same tokens."""
-    return len(one.tokens) == len(other.tokens) and (one.positions, one.starts) == (other.positions, other.starts)
+    own, theirs = ((len(text.tokens), text.positions, text.starts, text.regions) for text in (one, other))
+    return own == theirs
 
 
 def first_difference(one: Text, other: Text) -> int:

@@ -1,20 +1,28 @@
 """Places labels on tokens: where a user's word or number is in the prompt, and in a twin of another length."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise
 
 from ..errors import InputError
+from ..units.images import Box
 from .alignment import matched
 from .numerals import whole_number
 from .pairs import Character, Place, Tokens
 
 Block = tuple[range, range]  # tokens of the prompt, and those of the twin that stand for them
 
+_BOX = re.compile(r"box[\s:(\[]*" + r"[\s,;]+".join([r"(\d{1,9}(?:\.\d*)?)"] * 4) + r"[\s)\]]*", re.IGNORECASE)
+
 
 def place_of(text: str, prompt: str | Tokens, where: str) -> Place:
-    """Read a token's number, a range such as 2..4, words of the prompt, or those with their occurrence, as in Al#2."""
+    """Read a token's number, a range such as 2..4, words of the prompt, or those with their occurrence, as in Al#2.
+
+    A box in an image is given by its left, top, right and bottom edges in pixels, as in box(0, 0, 64, 32).
+    """
+    if edges := _BOX.fullmatch(text):
+        return _box(Box(*map(float, edges.groups())), text, where)
     if (number := whole_number(text)) is not None:
         return number
     if numbers := re.fullmatch(r"(-?\d{1,9})\s*\.\.\s*(-?\d{1,9})", text):
@@ -27,6 +35,23 @@ def place_of(text: str, prompt: str | Tokens, where: str) -> Place:
     if len(ends) > 1 and not counted:
         raise InputError(f"{where}: '{word}' stands {len(ends)} times in the prompt. Say which, as in {word}#2.")
     return Character(ends[occurrence - 1] - 1, len(word))
+
+
+def _box(box: Box, text: str, where: str) -> Box:
+    if box.right <= box.left or box.bottom <= box.top or max(box) <= 1:
+        raise InputError(f"{where}: {text} is no box. Give its left, top, right and bottom edges, in pixels.")
+    return box
+
+
+def moved(places: Mapping[str, Place], at: int, by: int) -> dict[str, Place]:
+    """Return the places of the same words, once the text has got so many characters longer at this offset."""
+
+    def one(place: Place) -> Place:
+        if not isinstance(place, Character) or place.offset < at:
+            return place
+        return Character(place.offset + by, place.length + by * (place.offset + 1 - place.length < at))
+
+    return {label: one(place) for label, place in places.items()}
 
 
 def token_numbers(place: int | range, count: int, what: str, within: str) -> range:

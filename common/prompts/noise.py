@@ -21,7 +21,7 @@ def noised(examples: Sequence[Example], labels: Sequence[str], deviations: float
     for example in examples:
         text, positions = example.clean, set[int]()
         for label in labels:
-            if (span := text.span(f"{label}.all" if label in text.positions else label)) is None:
+            if (span := text.tokens_at(text.whole_of(label))) is None:
                 raise InputError(f"--noise-at: {example.where} has no position '{label}'. Add position:{label}.")
             positions.update(span)
         if not positions:

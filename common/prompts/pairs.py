@@ -1,16 +1,20 @@
 """A prompt with its corrupted twin, as text and as tokens."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..errors import InputError
+from ..units.images import Box, Picture
 
 END = "end"  # every prompt has this label: the last token, where the answer is predicted
 START = "start"  # the first token, which is BOS if there is one, unless a prompt gives the label to another
+UNLABELLED = "unlabelled"  # the tokens that have no label, but for the first and the scored one
+IMAGE = "image"  # all tokens of a prompt's image
+CLS, MASK = "cls", "mask"  # where a classifier and a masked language model are read
 
 _PARTS = {"first": slice(1), "middle": slice(1, -1), "last": slice(-1, None), "all": slice(None)}
 WIDE_PARTS = (".middle", ".all")  # labels that end so can mean several tokens
@@ -53,7 +57,7 @@ class Character(NamedTuple):
     length: int = 1
 
 
-Place = int | range | Character  # numbers count tokens after BOS
+Place = int | range | Character | Box  # numbers count tokens after BOS
 
 
 class Noise(NamedTuple):
@@ -93,6 +97,19 @@ class Pair:
     twin_positions: Mapping[str, Place] = field(default_factory=dict)  # where they are known, and need not be inferred
     has_twin: bool = True  # otherwise `twin` is the prompt itself
     counterfactual: tuple[str | int, ...] = ()  # the answer once the claim's variable is taken from the twin
+    # Each is the prompt's and the twin's. They are not shown, or their absence would rename a sweep's finished files.
+    pictures: tuple[Picture, ...] = field(default=(), repr=False)
+    second_texts: tuple[str, ...] = field(default=(), repr=False)  # for an encoder that reads a pair of texts
+
+    @property
+    def whole_texts(self) -> tuple[str, str]:
+        """The texts in which a label's word is looked for. A second text follows after a line break."""
+        own, other = (f"\n{text}" for text in self.second_texts) if self.second_texts else ("", "")
+        return f"{self.clean}{own}", f"{self.twin}{other}"
+
+    @property
+    def further_content(self) -> tuple[str, ...]:
+        return *(picture.digest for picture in self.pictures), *self.second_texts
 
 
 @dataclass(frozen=True)
@@ -105,13 +122,9 @@ class Text:
     noise: Noise | None = None
     # A twin that does not line up with its prompt has the prompt here, and the counterpart of each of its tokens.
     prompt: tuple["Text", tuple[int, ...]] | None = field(default=None, repr=False, compare=False)
-    inputs: tuple[tuple[str, Tokens], ...] = ()  # the model's further keywords, each with a number for every token
     scored_at: str = END  # the label at which the score is read
-
-    @property
-    def content(self) -> Tokens:
-        """All that the model is given."""
-        return sum((numbers for _, numbers in self.inputs), self.tokens)
+    # The image and any boxes in it, as numbers from the image's first token. Such a label means all of its tokens.
+    regions: Mapping[str, Sequence[int]] = field(default_factory=dict, repr=False)
 
     def start(self, label: str) -> int:
         return self.starts.get(label, self.positions[label])
@@ -121,25 +134,56 @@ class Text:
         return None if (span := self.span(label)) is None else span.stop - 1
 
     def span(self, label: str) -> range | None:
-        """Return the tokens of a label such as s1, s1+1, subject.first, subject.middle or subject.all.
+        """Return the tokens from a label's first to its last. Only a box and `unlabelled` leave some of those out."""
+        if isinstance(own := self.tokens_at(label), range | None):
+            return own
+        return range(own[0], own[-1] + 1) if own else range(1, 1)
 
-        A plain label means its last token. The middle of a span of one or two tokens is empty.
+    def tokens_at(self, label: str) -> Sequence[int] | None:
+        """Return the positions of a label such as s1, s1+1, subject.first, subject.middle, subject.all or image.12.
+
+        A word's plain label means its last token. The middle of a span of one or two tokens is empty.
         """
         known = {START: 0, **self.positions, END: len(self.tokens) - 1}
         name, _, part = label.rpartition(".")
+        if label in self.regions:
+            return tuple(self.start(IMAGE) + number for number in self.regions[label])
         if label in known:
             return range(known[label], known[label] + 1)
-        if name in known and part in _PARTS:
-            whole = range(self.starts.get(name, known[name]), known[name] + 1)
+        if (name in known or name in self.regions) and (part in _PARTS or part.isdecimal()):
+            whole = self._whole(name, known)
+            if part.isdecimal():
+                return whole[int(part) : int(part) + 1] or None
             return whole[_PARTS[part]] or range(whole[-1], whole[-1])
+        if label == UNLABELLED:
+            taken = {0, known[self.scored_at]}.union(*(self._whole(name, known) for name in self.positions))
+            return tuple(position for position in range(len(self.tokens)) if position not in taken)
         if self.prompt:
             own, theirs = self.prompt[0].span(label), self.prompt[1]
             return own and range(theirs[own[0]], max(theirs[own[0]], theirs[own[-1]]) + 1)
         match = re.fullmatch(r"(.+?)([+-]\d{1,6})", label)
         if match is None or match[1].endswith(WIDE_PARTS) or not (base := self.span(match[1])):
             return None
-        position = base.start + int(match[2])
+        position = base[-1 if int(match[2]) > 0 else 0] + int(match[2])
         return range(position, position + 1) if 0 <= position < len(self.tokens) else None
+
+    def _whole(self, name: str, lasts: Mapping[str, int]) -> Sequence[int]:
+        if name in self.regions:
+            return self.tokens_at(name) or ()
+        return range(self.starts.get(name, lasts[name]), lasts[name] + 1)
+
+    def is_region(self, label: str) -> bool:
+        """Say whether the label means a set of tokens that need not be one stretch of words."""
+        name = label.rpartition(".")[0] if label.endswith(WIDE_PARTS) else label
+        return name in self.regions or (label == UNLABELLED and label not in self.positions)
+
+    def is_wide(self, label: str) -> bool:
+        """Say whether the label can mean several tokens."""
+        return label.endswith(WIDE_PARTS) or self.is_region(label)
+
+    def whole_of(self, label: str) -> str:
+        """Return the label that means all tokens of this one's word."""
+        return f"{label}.all" if label in self.positions and label not in self.regions else label
 
 
 @dataclass(frozen=True)
@@ -171,7 +215,7 @@ class Example:
     @property
     def texts(self) -> tuple[Tokens, Tokens]:
         """Examples with the same texts are copies of one pair."""
-        return self.clean.content, self.twin.content
+        return self.clean.tokens, self.twin.tokens
 
     @property
     def group(self) -> tuple[int, str]:

@@ -59,6 +59,11 @@ class Prompts:
         return isinstance(self.score, Score) and self.score.is_from_clean_run
 
     @property
+    def scored_at(self) -> str:
+        """The label at which the answer is predicted: `end`, or in an encoder `cls` or `mask`."""
+        return self.examples[0].clean.scored_at
+
+    @property
     def called(self) -> str:
         """What a sentence calls them, such as "ioi prompts"."""
         return self.name if self.name.casefold().endswith("prompts") else f"{self.name} prompts"

@@ -68,7 +68,7 @@ class Probing:
         """Each word there has a random class, which a probe can only learn by heart (Hewitt and Liang 2019)."""
 
         def word(example: Example) -> object:
-            return [example.clean.tokens[at] for at in example.clean.span(self._at) or ()] if self._at else None
+            return [example.clean.tokens[at] for at in example.clean.tokens_at(self._at) or ()] if self._at else None
 
         varies, real = len({repr(word(e)) for e in self.fit.examples}) > 1, self._labels(self.fit)
 

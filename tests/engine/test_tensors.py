@@ -287,24 +287,3 @@ def test_a_mixers_narrower_heads_are_read_and_patched_at_their_own_width(tiny_mo
         assert subject.twin.read(site).shape == (len(MIXED), width)
         run = run.patch([site], subject.twin.read(site))
     np.testing.assert_allclose(*scores([run, subject.clean.patch(sites, subject.twin)]), atol=1e-5)
-
-
-def test_a_text_may_carry_further_inputs_and_be_scored_before_its_end(tiny_model, tiny_folder):
-    subject = experiment(tiny_model("gpt2"), MIXED[:2] + MIXED[3:4], "L0H0")
-
-    def marked(text, kind):
-        return replace(text, inputs=(("token_type_ids", (kind,) * len(text.tokens)),), scored_at="name")
-
-    examples = [
-        replace(one, clean=marked(one.clean, kind), twin=marked(one.twin, kind))
-        for one in subject.examples
-        for kind in (1, 2)
-    ]
-    other = subject.on_engine(subject.engine.on(subject.prompts.others("typed", examples)))
-    own, expected = AutoModelForCausalLM.from_pretrained(tiny_folder("gpt2")).requires_grad_(False), []
-    for one in examples:
-        tokens, (kinds,) = torch.tensor([one.clean.tokens]), dict(one.clean.inputs).values()
-        logits = own(tokens, token_type_ids=torch.tensor([kinds])).logits[0, one.clean.position("name")]
-        expected.append(float(logits[one.answers[0]] - logits[one.wrong_answers[0]]))
-    assert (other.n_prompts, other.engine.backend.name, subject.engine.backend.name) == (6, "hooks", "fast")
-    np.testing.assert_allclose(other.clean.score.values, expected, atol=1e-4)

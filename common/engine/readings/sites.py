@@ -9,7 +9,6 @@ from ...errors import NonFinite
 from ...interventions import Fill, Given, Intervention
 from ...models.compute.products import upcast
 from ...models.latents.bases import Dictionary
-from ...prompts.pairs import WIDE_PARTS
 from ...prompts.prompts import Rows
 from ...units.directions import Direction
 from ...units.graph import Edge, Kind, Node
@@ -35,9 +34,8 @@ def values_at(engine: Engine, rows: Rows, run: Intervention, site: Site) -> Tens
         return [values[owners == base.batch.row_of_prompt[index]] for index in batch.indices]
 
     found = {row: own for chunk, part in engine.by_chunk(rows, read) for row, own in zip(chunk, part, strict=True)}
-    return (
-        [found[row] for row in rows] if at is None or at.endswith(WIDE_PARTS) else torch.cat([found[r] for r in rows])
-    )
+    each = [found[row] for row in rows]
+    return each if at is None or engine.examples[0].clean.is_wide(at) else torch.cat(each)
 
 
 def _of_unit(engine: Engine, base: Record, run: Intervention, unit: Member, places: Tensor) -> Tensor:
