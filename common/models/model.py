@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ..errors import InputError, NotApplicable
 from ..memo import Remembering
 from ..units.graph import LOGITS, Graph, Node
 from ..units.hook_points import HookPoint
+from ..units.interface import Interface, interface_of
 from .blocks import FAMILIES, Blocks
 from .borrowed import Borrowed
 from .compute.modes import usual_modes
@@ -144,6 +146,11 @@ class Model(Remembering, ABC):
     def reads_tokens_later(self) -> bool:
         """Whether its layers get the tokens by another way than the stream, as by Gemma's per-layer embeddings."""
         return False
+
+    @cached_property
+    def interface(self) -> Interface:
+        config = self.own.config.to_dict() if isinstance(self.own, PreTrainedModel) else {}
+        return interface_of(self.name, config | {"architectures": [type(self.own).__name__]})
 
     @property
     def n_outputs(self) -> int:

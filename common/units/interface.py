@@ -1,6 +1,8 @@
 """What a model reads and what it gives. Its config says so, and prompts are checked before its weights load."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,8 @@ class Interface:
     @property
     def is_encoder(self) -> bool:
         return self.fills_mask or bool(self.labels)
+
+
+def interface_of(name: str, config: Mapping[str, Any]) -> Interface:
+    """Read a Hugging Face config, whose `architectures` name the model's class."""
+    return Interface(name, reads_images=bool(config.get("vision_config")))

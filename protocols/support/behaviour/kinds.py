@@ -152,6 +152,6 @@ def _exchanged(example: Example) -> Example:
 def _engine_of(engine: "Engine", numbered: Sequence[tuple[int, Example]]) -> "Engine":
     """A text keeps one twin, or each further one would count it as further evidence."""
     twins: dict[Tokens, Text] = {}
-    examples = [replace(one, twin=twins.setdefault(one.clean.content, one.twin)) for _, one in numbered]
+    examples = [replace(one, twin=twins.setdefault(one.clean.tokens, one.twin)) for _, one in numbered]
     numbers, digest = [number for number, _ in numbered], digest_of_texts(examples)
     return engine.on(replace(engine.prompts, examples=examples, numbers=numbers, digest=digest, shuffling=None))
