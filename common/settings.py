@@ -195,6 +195,9 @@ class Settings:
     chat_option: tuple[str, ...] = _flag(
         (), Topic.PROMPTS, "With --chat, a variable of the template, as in enable_thinking=false. Repeat it for more."
     )
+    processor_option: tuple[str, ...] = _flag(
+        (), Topic.PROMPTS, "How the model's processor prepares images, as in do_image_splitting=false. Repeatable."
+    )
     n_null: int | None = _flag(
         None, Topic.WORK, "How many random circuits; 0 is none. [default: as the case needs, up to 99]", (0, MAX_NULL)
     )

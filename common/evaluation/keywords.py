@@ -20,7 +20,7 @@ from ..experiment.experiment import Experiment
 from ..experiment.options import Option
 from ..files.documents import field_name
 from ..levels import level_for
-from ..prompts.chat_options import as_entry, chat_options
+from ..prompts.named_options import EXAMPLE_OF, as_entry, named_options
 from ..settings import SHARED_FLAGS, GivenOption, OptionValue, Settings, Topic, as_flag, check_range
 from ..units.sites import Unit
 
@@ -122,7 +122,8 @@ def settings_from(values: Mapping[str, Any], known: Flags, base: Settings | None
     for name in values.keys() - known.keys():
         raise unknown("flag", name, known)
     flags = {name: _as_typed(name, value) for name, value in values.items() if not known[name]}
-    chat_options(flags.get("chat_option", ()))  # so that a mistake shows before the model is loaded
+    for name in EXAMPLE_OF:  # so that a mistake shows before the model is loaded
+        named_options(flags.get(name, ()), name)
     try:
         settings = _SETTINGS.validate_python({name: getattr(base or Settings, name) for name in SHARED_FLAGS} | flags)
     except ValidationError as error:
@@ -190,8 +191,8 @@ def _as_typed(name: str, value: Any) -> Any:
     """Convert the objects that Python callers may give for a shared flag to the text that stands for them."""
     if isinstance(value, Mapping) and name in ("columns", "dictionary"):
         value = [f"{key}={member}" for key, member in value.items()]
-    if isinstance(value, Mapping) and name == "chat_option":
-        value = [as_entry(key, member) for key, member in value.items()]
+    if isinstance(value, Mapping) and name in EXAMPLE_OF:
+        value = [as_entry(key, member, name) for key, member in value.items()]
     if name == "vector_key" and isinstance(value, int):
         return str(value)
     if name == "variable" and isinstance(value, str):
@@ -199,7 +200,7 @@ def _as_typed(name: str, value: Any) -> Any:
     if name == "heads":
         return ",".join(texts) if (texts := texts_of(value)) else None
     if SHARED_FLAGS[name].is_list:
-        return texts_of(value) if name == "chat_option" else split(texts_of(value))  # a chat option may hold commas
+        return texts_of(value) if name in EXAMPLE_OF else split(texts_of(value))  # a named option may hold commas
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from ..prompts.chat import Chat
-from ..prompts.chat_options import chat_options
 from ..prompts.encoding import Encoder
+from ..prompts.named_options import named_options
 from ..settings import Settings
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def chat_of(model: "Model", settings: Settings) -> Chat | None:
         return None
     if not model.has_tokenizer:
         raise InputError("--chat needs a chat template, and the model has no tokenizer. Leave it out.")
-    return Chat(model.tokenizer, settings.system, settings.prefill, chat_options(settings.chat_option))
+    return Chat(model.tokenizer, settings.system, settings.prefill, named_options(settings.chat_option, "chat_option"))
 
 
 def encoder_for(model: "Model", bos: bool | None, chat: Chat | None = None) -> Encoder:
@@ -40,6 +40,7 @@ def encoder_for(model: "Model", bos: bool | None, chat: Chat | None = None) -> E
         context=model.context,
         chat=chat,
         reads_text=model.has_tokenizer,
+        interface=model.interface,
     )
 
 

@@ -15,7 +15,7 @@ from ..circuits.pinned_graph import PinnedGraph
 from ..errors import InputError
 from ..files.array_files import ARRAY_SUFFIXES
 from ..files.documents import field_name
-from ..files.tables import Columns, is_json, read_rows
+from ..files.tables import Columns, is_json
 from ..files.text import check_writable, is_among, make_folder, sha256_of
 from ..levels import level_for
 from ..levels.features import dictionary_sources
@@ -23,8 +23,9 @@ from ..models.hub import base_of
 from ..prompts.order import in_seeded_order
 from ..prompts.pairs import Pair, Score
 from ..prompts.reading.columns import columns_of
-from ..prompts.reading.files import pairs_of, read_pairs
+from ..prompts.reading.files import pairs_of, read_pairs, rows_in
 from ..prompts.reading.forms import Form, form_of, two_sets
+from ..prompts.reading.images import IMAGE_COLUMNS, IMAGE_SUFFIXES, check_pictures, image_files
 from ..prompts.reading.in_memory import as_json, rows_in_memory
 from ..prompts.scores import ScoreFunction
 from ..settings import MAX_PROMPTS, Settings
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 DEFAULT_TASK = "ioi"
 OWN_PROMPTS = "prompts"  # the name of prompts that come from no file
+_NO_IMAGES = "--processor-option is for images, and the prompts have none. Add the column image, or leave it out."
 # What transformers reads of a folder, in which a user may also keep results.
 _MODEL_FILES = (
     *("*config.json", "*.safetensors*", "tokenizer*", "*.model", "*.jinja"),
@@ -112,20 +114,22 @@ def read_controls(names: Sequence[str], settings: Settings, every_column: bool =
         )
         if len(pairs) > MAX_PROMPTS:
             pairs = in_seeded_order(pairs, settings.seed, lambda pair: replace(pair, where=""))[:MAX_PROMPTS]
+        check_pictures(pairs)
         return PromptSpec(name, None, tuple(pairs))
 
     return list(map(control, names))
 
 
-def check_options(settings: Settings) -> None:
-    """Check the prompts that single metrics will read, and the paths that they will write."""
-    read_controls(settings.further("prompts"), settings)
+def check_options(settings: Settings) -> list[PromptSpec]:
+    """Check the paths that single metrics will write, and return the prompts that they will read."""
+    controls = read_controls(settings.further("prompts"), settings)
     for flag, path in settings.outputs("output_file").items():
         check_writable(path, flag)
         if is_input(path, settings):
             raise InputError(f"{flag} {path} would overwrite a file that this command reads. Choose another name.")
     for flag, path in settings.outputs("output_folder").items():
         make_folder(path, flag)
+    return controls
 
 
 def is_input(path: Path, settings: Settings) -> bool:
@@ -146,7 +150,19 @@ def is_input(path: Path, settings: Settings) -> bool:
             files += (file for source in dictionary_sources(settings, circuit).values() for file in files_of(source))
     if path.suffix.lower() in ARRAY_SUFFIXES and not is_among(path, files):
         files += vector_files(read_circuit(settings))
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        files += _images_named(settings)
     return is_among(path, files)
+
+
+def _images_named(settings: Settings) -> Iterator[str]:
+    wanted = columns_of(settings.columns, every=False)
+    for name in filter(None, (settings.prompts, settings.contrast, *settings.further("prompts"))):
+        with suppress(InputError):
+            cells = (
+                row.get(column) for _, row in rows_in(Path(name), wanted, settings.encoding) for column in IMAGE_COLUMNS
+            )
+            yield from (cell.file for cell in cells if cell)
 
 
 def _circuits_of_options(settings: Settings) -> Iterator[Circuit]:
@@ -156,7 +172,7 @@ def _circuits_of_options(settings: Settings) -> Iterator[Circuit]:
 
 
 def read_inputs(settings: Settings, in_memory: InMemory = NOTHING_IN_MEMORY) -> Inputs:
-    check_options(settings)
+    controls = check_options(settings)
     circuit = read_circuit(settings, in_memory.circuit)
     tasks = list(dict.fromkeys(in_memory.tasks.get(name) or find_task(name) for name in dict.fromkeys(settings.tasks)))
     if len({task.name for task in tasks}) < len(tasks):
@@ -175,6 +191,7 @@ def read_inputs(settings: Settings, in_memory: InMemory = NOTHING_IN_MEMORY) -> 
         *settings.files,
         *vector_files(circuit),
         *(file for source in sources.values() for file in files_of(source)),
+        *image_files(pair for spec in (*specs, *controls) for pair in spec.pairs or ()),
     ]
     return Inputs(specs, circuit, in_memory, sha256_of(files), *rows)
 
@@ -217,6 +234,8 @@ def _of_tasks(
 ) -> tuple[PromptSpec, ...]:
     if settings.columns and not settings.further("prompts"):
         raise InputError("--columns names columns of a file of prompts. Give that file as --prompts.")
+    if settings.processor_option and not settings.further("prompts"):
+        raise InputError(_NO_IMAGES)
     if settings.twins and not settings.further("prompts"):
         raise InputError("--twins is for your own prompts, since a task makes its own twins. Give --prompts.")
     if not tasks and circuit and circuit.pinned_graph and not circuit.task:
@@ -265,6 +284,9 @@ def _of_own_prompts(tasks: Sequence[Task], settings: Settings, in_memory: InMemo
         spec = replace(spec, chosen_score=_score_for(pairs, form.twins in ("shuffle", None)))
     if len(pairs) > MAX_PROMPTS:
         raise InputError(f"{path} has {len(pairs):,} prompts; the limit is {MAX_PROMPTS:,}. Give --n-prompts.")
+    check_pictures(pairs)
+    if settings.processor_option and not pairs[0].pictures:
+        raise InputError(_NO_IMAGES)
     implied = {name: own for name in ("twins", "variable") if (own := getattr(form, name)) != getattr(settings, name)}
     return replace(spec, pairs=tuple(pairs), n_rows=n_rows, implied=implied)
 
@@ -279,7 +301,7 @@ def _form_of(
             sets.append(rows_in_memory(given, wanted, name))
             records |= {where: record for (where, _), record in zip(sets[-1], given, strict=True)}
         elif file := getattr(settings, name):
-            sets.append(read_rows(Path(file), wanted, settings.encoding))
+            sets.append(rows_in(Path(file), wanted, settings.encoding))
     if len(sets) == 1:
         return form_of(sets[0], settings.twins, settings.variable, has_task), records, len(sets[0])
     # --n-prompts takes as many of each as it can.
@@ -289,6 +311,7 @@ def _form_of(
 
 def _without_twin(pair: Pair) -> Pair:
     messages = pair.messages and (pair.messages[0], pair.messages[0])
+    pair = replace(pair, pictures=pair.pictures[:1] * 2, second_texts=pair.second_texts[:1] * 2)
     return replace(pair, twin=pair.clean, twin_positions={}, messages=messages, has_twin=False)
 
 

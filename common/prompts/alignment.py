@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..errors import InputError
 from .pairs import IMAGE, Example, Text, Tokens
 
 
@@ -38,7 +39,12 @@ def matched(own: Tokens, ours: range, other: Tokens, theirs: range) -> list[int]
 
 def as_twin(twin: Text, prompt: Text) -> Text:
     """Tie a text to its prompt, so that a position such as end-3 means the token that stands for the prompt's."""
-    if len(twin.regions.get(IMAGE, ())) == len(prompt.regions.get(IMAGE, ())) > 0:
+    if IMAGE in twin.regions and IMAGE in prompt.regions:
+        if (own := len(prompt.regions[IMAGE])) != (other := len(twin.regions[IMAGE])):
+            raise InputError(
+                f"A prompt's image has {own} tokens and its twin's has {other}, so they cannot stand for each other. "
+                "Scale the images to one size."
+            )
         twin = replace(twin, regions=prompt.regions)  # a box means the same part of both images
     if lines_up(twin, prompt):
         return twin

@@ -9,6 +9,7 @@ from os.path import commonprefix
 from typing import Any
 
 from ..errors import InputError
+from ..units.images import Box
 from .labels import token_numbers
 from .pairs import Character, Conversation, Message, Pair, Place
 
@@ -30,6 +31,8 @@ class Chat:
     system: str | None = None
     prefill: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    has_parts: bool = False  # whether the template takes a message as a list of parts, as those for images do
+    with_image: bool = False  # before the words of the user's first message
 
     @property
     def opening(self) -> str:
@@ -114,7 +117,7 @@ class Chat:
         """Return the places of the same words in the template's text."""
         spoken = list(zip(self._starts(messages, text, where), _spoken(messages), strict=True)) if places else []
 
-        def moved(label: str, place: Place) -> tuple[int, int]:
+        def moved(label: str, place: int | range | Character) -> tuple[int, int]:
             if isinstance(place, Character):
                 # The pair's text is that of the messages, with a line break after each.
                 characters = [start + n for start, message in spoken for n in range(len(message.content) + 1)]
@@ -127,8 +130,8 @@ class Chat:
             numbers = token_numbers(place, len(ends), f"{where}: position '{label}'", "the user's last message")
             return ends[numbers[0]], ends[numbers[-1]]
 
-        found = {label: moved(label, place) for label, place in places.items()}
-        return {label: Character(last, last + 1 - first) for label, (first, last) in found.items()}
+        found = {label: moved(label, place) for label, place in places.items() if not isinstance(place, Box)}
+        return {**places, **{label: Character(last, last + 1 - first) for label, (first, last) in found.items()}}
 
     @cached_property
     def _template(self) -> str:
@@ -188,6 +191,10 @@ class Chat:
 
     def _applied(self, messages: Sequence[Message], where: str, add_generation_prompt: bool = False) -> str:
         turns, template = [message._asdict() for message in messages], self._template
+        for turn in turns if self.has_parts else ():
+            turn["content"] = [{"type": "text", "text": turn["content"]}]
+        if self.with_image:
+            next(turn for turn in turns if turn["role"] == "user")["content"].insert(0, {"type": "image"})
         try:
             text = self.tokenizer.apply_chat_template(
                 turns,

@@ -11,11 +11,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import inf
 from typing import Any
 
 from ..errors import InputError
+from ..units.images import Box, Layout
+from ..units.interface import Interface
 from .alignment import as_twin
 from .chat import Chat, Spans, conversations_of
+from .fit import check_fit, label_number
 from .ids import HOW_TO_READ_TEXT, as_ids
 from .labels import blocks_of, in_twin, token_numbers
 from .pairs import Character, Conversation, Example, Pair, Place, Text, Tokens
@@ -43,13 +47,14 @@ class Encoder:
         chat: Chat | None = None,
         reads_text: bool = True,
         outputs: int | None = None,
+        interface: Interface | None = None,
     ) -> None:
         """A model with no tokenizer of its own does not read text, and its prompts are token ids.
 
         `outputs` is the number of its logits, if that may differ from the size of its vocabulary.
         """
         self._tokenizer, self._chat, self.reads_text = tokenizer, chat, reads_text
-        self._context = context
+        self._context, self.interface = context, interface or Interface()
         self._known: dict[str, Tokens] = {}
         self._conversations: dict[Tokens, Conversation] = {}  # of the texts that were put into the chat template
         self._last_spans: tuple[str | None, Spans] = None, []
@@ -81,6 +86,13 @@ class Encoder:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens))) if self.reads_text else ",".join(map(str, tokens))
+
+    def answer_text(self, tokens: Tokens) -> str:
+        return self.interface.labels[tokens[0]] if self.interface.labels else self.decode(tokens)
+
+    def layout_of(self, text: Text) -> Layout | None:
+        """Return how the model reads the text's image, if it has one."""
+        return None
 
     def continuation(self, before: str, text: str) -> Tokens:
         """The tokens of `text` when it follows `before`, whose own tokens are already fixed."""
@@ -115,17 +127,24 @@ class Encoder:
         self._check(pair := pair if self.reads_text else as_ids(pair))
         if pair.messages and not self._chat:
             raise InputError(f"{pair.where} holds messages. Add --chat.")
-        wrapped = self._chat.wrapped(pair, self._spans) if self._chat else pair
+        wrapped = self._wrapped(pair)
         example = self._example(wrapped, self._spaces_in_prompt(wrapped))
         if self._chat:
             own, other = conversations_of(pair)
             self._conversations |= {example.clean.tokens: own, example.twin.tokens: other}
         return example
 
+    def _wrapped(self, pair: Pair) -> Pair:
+        """Return the pair with all the text that the model reads."""
+        return self._chat.wrapped(pair, self._spans) if self._chat else pair
+
+    def _generation_prompt(self, chat: Chat, messages: Conversation, text: Text) -> str | None:
+        return chat.generation_prompt(messages)
+
     def for_generation(self, text: Text) -> Text:
         """Return the text as its chat template asks for a response, which may be before the place of an answer."""
         messages = self._conversations.get(text.tokens)
-        if not (self._chat and messages and (prompt := self._chat.generation_prompt(messages))):
+        if not (self._chat and messages and (prompt := self._generation_prompt(self._chat, messages, text))):
             return text
         tokens, labelled = self.tokens(prompt), max(text.positions.values(), default=-1) + 1
         if tokens[:labelled] != text.tokens[:labelled]:
@@ -150,6 +169,7 @@ class Encoder:
         return self._example(pair, 0)
 
     def _check(self, pair: Pair) -> None:
+        check_fit(pair, self.interface)
         if not all(prompt.strip(" ") if isinstance(prompt, str) else prompt for prompt in (pair.clean, pair.twin)):
             raise InputError(f"{pair.where}: a prompt is empty. Fill it in or remove the row.")
         for answer in pair.answers + pair.wrong_answers + pair.counterfactual:
@@ -211,15 +231,14 @@ class Encoder:
             for group in (pair.answers, pair.wrong_answers, pair.counterfactual)
         )
         if shared := set(answers) & set(wrong):
-            raise InputError(f"{pair.where}: {self.decode(shared.pop())!r} is both right and wrong. Change one.")
+            raise InputError(f"{pair.where}: {self.answer_text(shared.pop())!r} is both right and wrong. Change one.")
         length = max(len(clean), len(twin)) + max(map(len, answers + wrong + counterfactual), default=1) - 1
         if length > self._context:
             raise InputError(f"{pair.where} has {length} tokens; the model reads {self._context}. Shorten it.")
-        spans = {
-            label: self._span(label, pair.positions, pair.clean, clean, typed.clean, pair) for label in pair.positions
-        }
+        words = {label: place for label, place in pair.positions.items() if not isinstance(place, Box)}
+        spans = {label: self._span(label, words, pair.clean, clean, typed.clean, pair) for label in words}
         of_twin = self._twin_spans(spans, pair, clean, twin, typed.twin)
-        own, other = _text(clean, spans), _text(twin, of_twin)
+        own, other = self._text(clean, spans, pair), self._text(twin, of_twin, pair)
         about = pair.template, pair.variables, pair.cells, pair.where
         return Example(own, as_twin(other, own), answers, wrong, *about, counterfactual)
 
@@ -248,7 +267,8 @@ class Encoder:
         tokens = self.tokens(prompt) if isinstance(prompt, str) else prompt
         if not (rest := self._without_bos(tokens)):
             raise InputError(f"{pair.where}: a prompt is empty. Fill it in or remove the row.")
-        for token in (token for token in tokens if not 0 <= token < self.vocabulary):
+        lowest = -inf if isinstance(prompt, str) else 0  # an image's tokens are negative
+        for token in (token for token in tokens if not lowest <= token < self.vocabulary):
             remedy = f"Its ids go from 0 to {self.vocabulary - 1}."
             remedy = "Use the tokenizer that it was trained with." if isinstance(prompt, str) else remedy
             raise InputError(f"{pair.where}: the model has no token {token}. {remedy}")
@@ -258,6 +278,8 @@ class Encoder:
         return tokens[1:] if tokens[:1] == (self._tokenizer.bos_token_id,) else tokens
 
     def _answer(self, answer: str | int, pair: Pair, spaces_in_prompt: int) -> Tokens:
+        if self.interface.labels:
+            return (label_number(answer, self.interface, pair.where),)
         if isinstance(answer, int):
             return (answer,)
         prompt = pair.clean if isinstance(pair.clean, str) else self.decode(pair.clean)
@@ -290,6 +312,7 @@ class Encoder:
             last = len(tokens) - 1 - sum(start > place.offset for start, _ in characters)
             first = len(tokens) - sum(end > place.offset + 1 - place.length for _, end in characters)
             return range(min(first, last), last + 1)
+        assert not isinstance(place, Box)
         count = len(self._without_bos(tokens))
         first = len(tokens) - count
         if isinstance(typed, str):  # the user has not counted a space that came from the answer
@@ -297,10 +320,9 @@ class Encoder:
         numbers = token_numbers(place, count, f"{pair.where}: position '{label}'", "the prompt")
         return range(first + numbers.start, first + numbers.stop)
 
-
-def _text(tokens: Tokens, spans: Mapping[str, range]) -> Text:
-    starts = {label: span.start for label, span in spans.items() if len(span) > 1}
-    return Text(tokens, {label: span[-1] for label, span in spans.items()}, starts)
+    def _text(self, tokens: Tokens, spans: Mapping[str, range], pair: Pair) -> Text:
+        starts = {label: span.start for label, span in spans.items() if len(span) > 1}
+        return Text(tokens, {label: span[-1] for label, span in spans.items()}, starts)
 
 
 def _ending_in(spaces: int, pair: Pair) -> Pair:

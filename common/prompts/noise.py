@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..errors import InputError
+from ..units.images import is_of_image
 from .order import digest_of
 from .pairs import Example, Noise
 from .reading.facts import SUBJECT
@@ -24,6 +25,11 @@ def noised(examples: Sequence[Example], labels: Sequence[str], deviations: float
             if (span := text.tokens_at(text.whole_of(label))) is None:
                 raise InputError(f"--noise-at: {example.where} has no position '{label}'. Add position:{label}.")
             positions.update(span)
+        if any(is_of_image(text.tokens[position]) for position in positions):
+            raise InputError(
+                "--twins noise is sized for the embeddings of words, and an image's have another scale. Give a "
+                "corrupt_image, or use --noise-at with a word's label."
+            )
         if not positions:
             raise InputError(f"--noise-at: in {example.where} that span is empty, so it would get no noise. Widen it.")
         # The noise follows from the row's text, so the file's order, other rows and other columns play no part.

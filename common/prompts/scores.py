@@ -50,5 +50,5 @@ def row_of(example: Example, encoder: Encoder) -> dict[str, Any]:
     row |= {name: encoder.decode(text.tokens[encoder.bos :]) for name, text in texts.items()}
     for name, answers in (("answer", example.answers), ("wrong_answer", example.wrong_answers)):
         if answers:
-            row |= {name: encoder.decode(answers[0]), f"{name}_ids": list(dict.fromkeys(a[0] for a in answers))}
+            row |= {name: encoder.answer_text(answers[0]), f"{name}_ids": list(dict.fromkeys(a[0] for a in answers))}
     return row | dict(example.cells)

@@ -15,6 +15,7 @@ from ...experiment.inputs import Inputs, PromptSpec
 from ...files.text import sha256_of
 from ...levels.features import dictionary_sources
 from ...models.hub import base_of, commit_of, official_name, snapshot_of
+from ...prompts.reading.images import IMAGE_SUFFIXES
 from ...settings import SHARED_FLAGS, Settings
 from ..metric import Metric
 from ..scripts import own_files
@@ -55,6 +56,11 @@ def of_question(metric: Metric, specs: Iterable[PromptSpec], inputs: Inputs, set
         ),
         *map(inputs.files_sha256.get, vector_files(inputs.circuit)),
         *chooses,
+        *(
+            [own for name, own in inputs.files_sha256.items() if Path(name).suffix.lower() in IMAGE_SUFFIXES]
+            if files
+            else ()
+        ),
     )
 
 
@@ -112,7 +118,8 @@ def _stamps() -> list[tuple[int, int, int]] | None:
 
 
 def _content(spec: PromptSpec) -> object:
-    return spec.name, spec.task and (spec.task.name, spec.task.document), spec.pairs
+    further = [content for pair in spec.pairs or () for content in pair.further_content]
+    return spec.name, spec.task and (spec.task.name, spec.task.document), spec.pairs, *further
 
 
 _STAMPS_AT_IMPORT = _stamps()

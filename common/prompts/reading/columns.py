@@ -7,16 +7,15 @@ from functools import partial
 from ...errors import InputError, unknown
 from ...files.tables import Columns, column_name, listed
 from .facts import OF_FACTS
-from .forms import OF_FORMS
+from .forms import OF_FORMS, OF_TWINS
 
 AS_IDS = {"answer": "correct_idx", "wrong_answer": "incorrect_idx"}  # the columns for answers that are token ids
 _NAMES = ("clean", "corrupt", *AS_IDS, *AS_IDS.values(), "label", "template", "joined", "subject", "corrupt_subject")
-_NAMES += ("counterfactual",)
+_NAMES += ("counterfactual", "image", "corrupt_image", "text_pair", "corrupt_text_pair")
 _FAMILIES = ("position:", "corrupt_position:", "variable:")
 _NESTED = ("positions", "corrupt_positions", "variables", "word_idxs", "seq_labels")
 _SYNONYMS = {
-    "corrupted": "corrupt",
-    "corrupted_subject": "corrupt_subject",
+    **{name.replace("corrupt", "corrupted"): name for name in (*OF_TWINS, "corrupt_subject")},
     "answers": "answer",
     "wrong_answers": "wrong_answer",
     **{name.replace("behavior", "behaviour"): name for name in OF_FORMS if "behavior" in name},
@@ -30,7 +29,8 @@ _ALIASES = {
     "clean_answer": "answer",
     "patch_answer": "wrong_answer",
 }
-_STAND_INS = {"clean": ("subject", "requested_rewrite", "positive")}  # a fact's prompt is made from its template
+# A fact's prompt is made from its template, and a classifier of images reads no text.
+_STAND_INS = {"clean": ("subject", "requested_rewrite", "positive", "image")}
 _OF_IDS = re.compile(r"(^|_)(idx|id|index)s?$")
 
 

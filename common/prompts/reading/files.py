@@ -9,6 +9,7 @@ from typing import Any
 from ...errors import InputError, NoAnswers, NoTwins
 from ...files.documents import field_name
 from ...files.tables import Columns, Row, is_json, listed, read_rows
+from ...units.images import Box
 from ...units.sites import label_name
 from ..ids import ids_in, with_id_answers
 from ..labels import place_of
@@ -17,6 +18,8 @@ from ..pairs import END, Answers, Pair, Place, Score, Tokens
 from .cells import alternatives, texts, without_stray_spaces
 from .columns import AS_IDS, columns_of, proposal
 from .facts import SUBJECT, as_prompt, has_topics, is_fact
+from .forms import OF_TWINS
+from .images import IMAGE_COLUMNS, with_pictures
 from .messages import conversations_in, text_of
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None, "none": None}
@@ -43,9 +46,11 @@ def read_pairs(
 ) -> list[Pair]:
     """The score decides which answers are needed. Without `every_column`, the file may lack some of `columns`."""
     wanted = columns_of(columns, every_column)
-    return pairs_of(
-        read_rows(path, wanted, encoding), wanted, score, from_label, needs_twins, is_table=not is_json(path)
-    )
+    return pairs_of(rows_in(path, wanted, encoding), wanted, score, from_label, needs_twins, is_table=not is_json(path))
+
+
+def rows_in(path: Path, wanted: Columns, encoding: str | None) -> list[Row]:
+    return with_pictures(read_rows(path, wanted, encoding), path.parent)
 
 
 def pairs_of(
@@ -60,7 +65,7 @@ def pairs_of(
     facts = {where: as_prompt(row, where, is_table) for where, row in may_be_facts if is_fact(row)}
     rows = [(where, facts[where][0] if where in facts else row) for where, row in rows]
     found = dict.fromkeys(name for _, row in rows for name in row)
-    if "corrupt" not in found and needs_twins:
+    if OF_TWINS.isdisjoint(found) and needs_twins:
         raise NoTwins(f"{rows[0][0]} has no corrupted twin. {_NO_TWINS} Its columns are: {listed(found)}.")
     ids = {name for name, other in AS_IDS.items() if other in found and (other in wanted.renamed or name not in found)}
     has_years = _has_years_as_ids(rows, found) and (from_label or AS_IDS["answer"] not in wanted.renamed)
@@ -70,7 +75,7 @@ def pairs_of(
             answers = _answers_for_year(row, where, score, from_label)
         else:
             answers = _answers(row, where, ids, score, from_label)
-        pair = _pair(where, row, answers, is_table, "corrupt" in found)
+        pair = _pair(where, row, answers, is_table, found)
         pairs.append(_with_subject(pair, *facts[where][1:]) if where in facts else pair)
     return pairs
 
@@ -118,11 +123,20 @@ def _prompts(row: dict[str, Any], names: Sequence[str], where: str, is_table: bo
     return prompts
 
 
-def _pair(where: str, row: dict[str, Any], answers: Answers, is_table: bool, has_twin: bool) -> Pair:
-    if has_twin:
+def _pair(where: str, row: dict[str, Any], answers: Answers, is_table: bool, columns: Collection[str]) -> Pair:
+    """What the file does not give of the twin, such as its text beside a corrupt_image, is as in the prompt."""
+
+    def both(name: str, of_twin: str) -> tuple[str, str]:
+        return name, of_twin if of_twin in columns else name
+
+    if "corrupt" in columns:
         row.setdefault("corrupt", None)
-    messages, names = conversations_in(row, where, is_table), ("clean", "corrupt" if has_twin else "clean")
-    clean, twin = map(text_of, messages) if messages else _prompts(row, names, where, is_table)
+    pictures = tuple(row[name] for name in both(*IMAGE_COLUMNS)) if "image" in columns else ()
+    second_texts = _second_texts(row, both("text_pair", "corrupt_text_pair"), columns, where)
+    messages, clean, twin = conversations_in(row, where, is_table), *list[str | Tokens](("", ""))
+    if messages or not pictures or "clean" in columns or "corrupt" in columns:
+        clean, twin = map(text_of, messages) if messages else _prompts(row, both("clean", "corrupt"), where, is_table)
+    bare = Pair(clean, twin, *answers, second_texts=second_texts)
     if row.get("word_idxs"):
         row["positions"] = row["word_idxs"]
     joined = str(row.get("joined")).strip().casefold()
@@ -130,22 +144,25 @@ def _pair(where: str, row: dict[str, Any], answers: Answers, is_table: bool, has
         raise InputError(f"{where}: joined is '{joined}'. Write true or false, or leave it empty.")
     own, of_twin = (
         {label_name(k): place_of(v, text, where) for k, v in _family(row, kind, where).items() if label_name(k) != END}
-        for kind, text in (("position", clean), ("corrupt_position", twin))
+        for kind, text in zip(
+            ("position", "corrupt_position"), bare.whole_texts if second_texts else (clean, twin), strict=True
+        )
     )
+    for label in (label for label, place in of_twin.items() if Box in (type(place), type(own.get(label)))):
+        raise InputError(f"{where}: a box means the same part of both images. Leave corrupt_position:{label} out.")
     for label in of_twin.keys() - own.keys() - ({SUBJECT} if SUBJECT in row else set()):
         raise InputError(f"{where} has corrupt_position:{label} and no position:{label}. Add that column.")
-    pair = Pair(
-        clean,
-        twin,
-        *answers,
+    pair = replace(
+        bare,
+        pictures=pictures,
         template=str(row.get("template") or "").strip().casefold() or None,
         positions=own,
         twin_positions=of_twin,
-        has_twin=has_twin,
+        has_twin=not OF_TWINS.isdisjoint(columns),
         variables={field_name(name): value for name, value in _family(row, "variable", where).items()},
         joined=_TRUTH[joined],
         where=where,
-        cells=row,
+        cells=row | {name: row[name].file for name in IMAGE_COLUMNS if name in row},
         messages=messages,
         n_tokens=_tokens_counted(row),
         counterfactual=alternatives(row["counterfactual"], "counterfactual", where)
@@ -153,6 +170,14 @@ def _pair(where: str, row: dict[str, Any], answers: Answers, is_table: bool, has
         else (),
     )
     return pair if isinstance(clean, str) else with_id_answers(pair)
+
+
+def _second_texts(row: dict[str, Any], names: Sequence[str], columns: Collection[str], where: str) -> tuple[str, ...]:
+    if not any(name in columns for name in names):
+        return ()
+    if len(found := [text.strip(" ") for name in names for text in texts(row.get(name), name, where)]) > 2:
+        raise InputError(f"{where}: text_pair and corrupt_text_pair must each be one text.")
+    return tuple(found)
 
 
 def _tokens_counted(row: dict[str, Any]) -> int | None:

@@ -9,6 +9,7 @@ from ...files.tables import Row
 LABEL, SET = "label", "set"  # variables: that of a labelled file, and that which says from which of two files a row is
 _OF_PAIRS = {"positive": "clean", "negative": "corrupt"}
 _OF_QUESTIONS = {"answer_matching_behavior": "answer", "answer_not_matching_behavior": "wrong_answer"}
+OF_TWINS = frozenset({"corrupt", "corrupt_image", "corrupt_text_pair"})  # any of them gives a row its twin
 OF_FORMS = (*_OF_PAIRS, *_OF_QUESTIONS)
 
 
@@ -27,8 +28,8 @@ def form_of(rows: Sequence[Row], twins: str | None, variable: str | None, has_ta
     if "clean" not in names and names & _OF_PAIRS.keys():
         return Form(_renamed(rows, _OF_PAIRS), twins, variable, may_lack_answers=True)
     if "answer" not in names and names & _OF_QUESTIONS.keys():
-        return Form(_renamed(rows, _OF_QUESTIONS), twins or (None if "corrupt" in names else "none"), variable)
-    is_bare = "corrupt" not in names and not twins
+        return Form(_renamed(rows, _OF_QUESTIONS), twins or (None if names & OF_TWINS else "none"), variable)
+    is_bare = not (names & OF_TWINS or twins)
     if is_bare and not (variable or has_task) and len({_value(row.get(LABEL)) for _, row in rows} - {""}) == 2:
         variable = LABEL
     if variable in names and f"variable:{variable}" not in names and "variables" not in names:

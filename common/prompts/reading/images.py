@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 IMAGE_COLUMNS = ("image", "corrupt_image")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 IN_MEMORY = "<an image in memory>"  # what a result stores in such a cell
 MOST_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")  # for some others Pillow would start another program
@@ -53,6 +54,10 @@ def with_pictures(rows: Sequence[Row], folder: Path) -> list[Row]:
 
 def is_image(cell: object) -> bool:
     return type(cell).__module__.startswith("PIL.") and hasattr(cell, "getbands")  # Pillow is not imported to find out
+
+
+def image_files(pairs: Iterable[Pair]) -> list[str]:
+    return list(dict.fromkeys(picture.file for pair in pairs for picture in pair.pictures if picture.file))
 
 
 def check_pictures(pairs: Sequence[Pair]) -> None:

@@ -1,11 +1,14 @@
 """Users' prompt pairs from a list of dictionaries or a DataFrame. They are read as the same rows in a file would be."""
 
 import numbers
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
 from ...files.tables import Columns, Row, named_cells, within_limits
+from .images import IN_MEMORY, is_image, with_pictures
 
 
 def records_of(table: Any) -> list[dict[Any, Any]]:
@@ -27,11 +30,11 @@ def records_of(table: Any) -> list[dict[Any, Any]]:
     return list(map(dict, found))
 
 
-def as_json(records: Iterable[Mapping[Any, Any]], wanted: Columns) -> list[dict[str, Any]]:
+def as_json(records: Iterable[Mapping[Any, Any]], wanted: Columns, with_images: bool = False) -> list[dict[str, Any]]:
     """Return the rows with the cells that make the pairs as text. Other cells may hold anything, and are left empty."""
     return [
         {
-            str(key): _as_text(cell) if wanted.is_read(name) else None
+            str(key): (cell if with_images and is_image(cell) else _as_text(cell)) if wanted.is_read(name) else None
             for name, (key, cell) in zip(wanted.of(record), record.items(), strict=True)
         }
         for record in records
@@ -40,15 +43,18 @@ def as_json(records: Iterable[Mapping[Any, Any]], wanted: Columns) -> list[dict[
 
 def rows_in_memory(records: Sequence[Mapping[Any, Any]], wanted: Columns, name: str = "prompts") -> list[Row]:
     places = (f"{name}, row {number}" for number in range(1, len(records) + 1))
-    return [
-        (where, named_cells(row, where, wanted)) for where, row in zip(places, as_json(records, wanted), strict=True)
-    ]
+    rows = zip(places, as_json(records, wanted, with_images=True), strict=True)
+    return with_pictures([(where, named_cells(row, where, wanted)) for where, row in rows], Path())
 
 
 def _as_text(cell: Any) -> Any:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, str | bool):
         return cell
+    if is_image(cell):
+        return IN_MEMORY
+    if isinstance(cell, os.PathLike):
+        return os.fspath(cell)
     if isinstance(cell, Mapping):
         return {str(key): _as_text(member) for key, member in cell.items()}
     if isinstance(cell, list | tuple):

@@ -73,6 +73,6 @@ def _with_repeats_noted(examples: list[Example], notify: Callable[[str], None]) 
 
 def _spelt(example: Example, encoder: Encoder) -> str:
     right, wrong = (
-        ", ".join(repr(encoder.decode(a)) for a in some[:1]) for some in (example.answers, example.wrong_answers)
+        ", ".join(repr(encoder.answer_text(a)) for a in some[:1]) for some in (example.answers, example.wrong_answers)
     )
     return f"{encoder.decode(example.clean.tokens[-4:])!r} -> {right}" + (f", not {wrong}" if wrong else "")
