@@ -81,10 +81,12 @@ def fixed_folders():
 def loaded_once(fixed_folders, monkeypatch):
     """Loading a tiny model takes longer than most tests of it, so those in the fixed folders are shared."""
 
-    def load(name, **options):
+    def load(name, check=None, **options):
         loaded, key = fixed_folders.get(str(name), {}), frozenset(options.items())
         if key not in loaded:
-            loaded[key] = load_model(name, **options)
+            loaded[key] = load_model(name, check=check, **options)
+        elif check:
+            check(loaded[key].interface)
         return loaded[key]
 
     monkeypatch.setattr("circuit_assay.common.models.loading.load_model", load)

@@ -8,7 +8,7 @@ import torch
 from ..errors import InputError
 from ..interventions import Source
 from ..models.model import Model
-from ..prompts.pairs import Example, Text, Tokens
+from ..prompts.pairs import END, START, Example, Text, Tokens
 from .backend import Backend
 from .batch import Batch
 from .fast.backend import FastBackend
@@ -50,8 +50,9 @@ def _choose(name: str, model: Model, notify: Callable[[str], None], prompt: Toke
     if not _agrees(hooks := HooksBackend(model), model, prompt):
         remedy = "Try --backend fast." if name == "hooks" and not model.why_not_fast else "Choose another --model."
         remedy = "Remove the hooks that are on it." if model.has_hooks else remedy
+        runner = "A pass through its layers" if model.interface.is_encoder else "TransformerLens"
         raise InputError(
-            f"TransformerLens does not give {model.name}'s own logits on {len(prompt)} tokens, so its hooks would test "
+            f"{runner} does not give {model.name}'s own logits on {len(prompt)} tokens, so its hooks would test "
             f"another model. {remedy}"
         )
     if model.has_hooks and model.is_causal and len(prompt) > 1 and not _agrees(hooks, model, prompt, prompt[:-1]):
@@ -59,7 +60,7 @@ def _choose(name: str, model: Model, notify: Callable[[str], None], prompt: Toke
             f"The hooks on {model.name} act otherwise in a padded batch than on one prompt, as one on the last "
             "position does. Make them treat all rows and positions alike, or remove them."
         )
-    if name != "hooks":
+    if name != "hooks" and not model.interface.is_encoder:  # which has no faster one
         notify(f"Using the slower hooks back end. The fast one cannot run {model.name}: {reason}.")
     return hooks
 
@@ -67,7 +68,8 @@ def _choose(name: str, model: Model, notify: Callable[[str], None], prompt: Toke
 @torch.no_grad()
 def _agrees(backend: Backend, model: Model, *prompts: Tokens) -> bool:
     """The model reads each prompt alone, and the back end reads them in one batch."""
-    source = Source(tuple(map(Text, prompts)))
+    scored_at = START if model.interface.is_encoder else END
+    source = Source(tuple(Text(prompt, scored_at=scored_at) for prompt in prompts))
     examples = [Example(text, text, (), ()) for text in source.texts]
     with model.in_use():
         batch = Batch(examples, tuple(range(len(prompts))), source, model.device)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..interventions import Intervention
-from ..models.hooked import Hook, HookedPass, keeping, reached
+from ..models.hooked import Hook, keeping, reached
 from ..reporter import Done
 from ..units.graph import EMBED, LOGITS, QKV
 from ..units.hook_points import HookPoint, Signal, outputs_and_streams
@@ -31,7 +31,7 @@ class HooksBackend(Backend):
     ) -> Pass:
         model, (tokens, shift), scored = self._model, model_input(self._model, batch), batch.scored.places
         shifting = [] if shift is None else [Hook(EMBED.vector, lambda stream, _: stream + shift)]
-        run = HookedPass(model.wrapped, tokens, [*shifting, *hooks])
+        run = model.wrapped.run(tokens, [*shifting, *hooks])
         if model.has_plain_logits:
             output = model.final_norm(reached(LOGITS.reads, run.logits)[0].to(batch.device)[scored])
         else:

@@ -6,10 +6,18 @@ from ..errors import InputError
 from ..prompts.chat import Chat
 from ..prompts.encoding import Encoder
 from ..prompts.named_options import named_options
+from ..prompts.whole_texts import WholeTextEncoder
 from ..settings import Settings
+from ..units.interface import Interface
 
 if TYPE_CHECKING:
     from ..models.model import Model
+
+
+def require_no_opening(interface: Interface, bos: bool | None, chat: bool) -> None:
+    if interface.is_encoder and (chat or bos is not None):
+        flags = "--chat" if chat else "--bos and --no-bos"
+        raise InputError(f"{interface.name} is an encoder, whose special tokens are fixed. Leave {flags} out.")
 
 
 def chat_of(model: "Model", settings: Settings) -> Chat | None:
@@ -21,6 +29,7 @@ def chat_of(model: "Model", settings: Settings) -> Chat | None:
 
 
 def encoder_for(model: "Model", bos: bool | None, chat: Chat | None = None) -> Encoder:
+    require_no_opening(model.interface, bos, chat is not None)
     if chat:
         opening, token = chat.opening, model.tokenizer.bos_token
         has_own = bool(token) and opening.startswith(token)
@@ -32,7 +41,8 @@ def encoder_for(model: "Model", bos: bool | None, chat: Chat | None = None) -> E
     bos = model.has_tokenizer and model.prepends_bos if bos is None else bos
     if bos and (model.tokenizer.bos_token_id or 0) >= model.vocabulary:
         raise InputError(f"{model.name} has no BOS token, nor one to stand in for it. Use --no-bos.")
-    return Encoder(
+    kind = WholeTextEncoder if model.interface.is_encoder else Encoder
+    return kind(
         model.tokenizer,
         bos=bos,
         vocabulary=model.vocabulary,

@@ -14,6 +14,7 @@ from ..levels.pinned import graph_prompt
 from ..models.hub import canonical_name
 from ..models.shapes import shape_of, shape_on_disk
 from ..prompts.encoding import Encoder
+from ..prompts.fit import check_fit
 from ..prompts.noise import noised
 from ..prompts.order import digest_of_texts, examples_in_seeded_order
 from ..prompts.pairs import Example, Score
@@ -24,8 +25,9 @@ from ..prompts.shuffling import Shuffling
 from ..reporter import Reporter
 from ..settings import DEFAULT_PROMPTS, Settings
 from ..tasks.sampling import Sampler
+from ..units.interface import Interface
 from ..units.sites import label_name
-from .encoders import chat_of, encoder_for, model_caveats
+from .encoders import chat_of, encoder_for, model_caveats, require_no_opening
 from .experiment import Experiment, Partner
 from .inputs import PromptSpec
 
@@ -38,11 +40,31 @@ HOW_ALIGNED = "were aligned with it. `circuit-assay align` shows how."
 _PROPOSED = "The roles were proposed by `discover`, and their names say only what it saw. Other roles may fit as well."
 
 
+def require_fit(specs: Iterable[PromptSpec], settings: Settings, interface: Interface) -> None:
+    """Refuse prompts that a model of this kind cannot read. Its weights need not have been loaded."""
+    require_no_opening(interface, settings.bos, settings.chat)
+    for spec in specs:
+        _require_own_prompts(spec, interface)
+        for pair in spec.pairs or ():
+            check_fit(pair, interface)
+        if interface.is_encoder and spec.score(settings) is Score.LOSS:
+            raise InputError(f"{interface.name} is an encoder, which predicts no next token. Choose another --score.")
+
+
+def _require_own_prompts(spec: PromptSpec, interface: Interface) -> None:
+    if interface.is_encoder and spec.pairs is None:
+        raise InputError(
+            f"The prompts of {spec.name} are texts to continue, and {interface.name} is an encoder. Give --prompts."
+        )
+
+
 def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Reporter) -> Experiment:
     """Set up the first experiment on a model. It has no circuit yet."""
     from ..engine.engine import Engine
 
     settings = _as_implied(settings, spec)
+    if model.interface.is_encoder:
+        require_fit([spec], settings, model.interface)
     encoder = encoder_for(model, settings.bos, chat_of(model, settings))
     for caveat in model_caveats(model, encoder):
         reporter.notice(caveat)
@@ -155,6 +177,7 @@ def _prompts(
     spec: PromptSpec, encoder: Encoder, settings: Settings, reporter: Reporter
 ) -> tuple[Prompts, Sampler | None]:
     score = OwnScore(spec.own_score, encoder) if spec.own_score else spec.score(settings)
+    _require_own_prompts(spec, encoder.interface)
     if spec.pairs is None:
         assert spec.task is not None
         sampler = Sampler(spec.task, encoder, settings.seed, skip_unequal=settings.skip_unequal)

@@ -88,6 +88,10 @@ def vectors_by_layer(
 
 def _with_each_answer(experiment: Experiment) -> Experiment:
     """Pair each prompt and its right answer with itself and the wrong one, up to the token at which the two part."""
+    if experiment.model.interface.is_encoder:
+        raise NotApplicable(
+            "A direction needs a contrast, and an encoder reads no answer. Give twins or labelled sets."
+        )
     if not all(example.answers and example.wrong_answers for example in experiment.examples):
         raise NotApplicable("A direction needs a contrast: twins, labelled sets, or a right and a wrong answer.")
 

@@ -5,7 +5,7 @@ import numpy as np
 from ..circuits.circuit import Role
 from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
-from ..prompts.pairs import END, START
+from ..prompts.pairs import START
 from ..prompts.positions import aligned_positions
 from ..stats.estimates import Estimate, Sample, across
 from ..units.graph import LOGITS, Node
@@ -16,8 +16,8 @@ _UNLABELLED = 8  # positions
 
 
 def position_of(experiment: Experiment, role: Role) -> str:
-    """Return where the role is looked at: its first declared position, or the last token."""
-    return _present(experiment, role.positions[0]) if role.positions else END
+    """Return where the role is looked at: its first declared position, or where the score is read."""
+    return _present(experiment, role.positions[0]) if role.positions else experiment.prompts.scored_at
 
 
 def rule_scores(experiment: Experiment, role: Role) -> dict[str, Sample]:

@@ -9,7 +9,6 @@ import numpy as np
 from ..experiment.experiment import Experiment
 from ..levels.edge_scores import mean_scores
 from ..levels.ranking import IG_BLENDS
-from ..prompts.pairs import END
 from ..stats.arithmetic import Array
 from ..units.graph import LOGITS, Edge, Kind, Node
 from .maps import positions_of
@@ -28,7 +27,7 @@ class Profile:
     outlet: Outlet  # where most of its effect goes
     helps: bool
     size: float  # of its attribution, as a share of the gap
-    attention: dict[str, float]  # from that position or the end, to each position but the first
+    attention: dict[str, float]  # from that position or the scored one, to each position but the first
 
 
 def profiles_of(experiment: Experiment) -> dict[Node, Profile]:
@@ -37,18 +36,19 @@ def profiles_of(experiment: Experiment) -> dict[Node, Profile]:
 
     graph, read, heads = experiment.graph, experiment.selection.read, experiment.circuit.heads
     labels, keys = positions_of(experiment), attention_positions(experiment)
+    scored_at = experiment.prompts.scored_at
     sizes = abs(read(cell_attributions, Kind.HEAD, (*labels, None), IG_BLENDS).values)
     places: dict[Node, str | None] = {}
     for head in heads:
         *each, whole = sizes[:, head.layer, :, head.head].mean(0)
         places[head] = labels[int(np.argmax(each))] if max(each) >= _AT_ONE_PLACE * max(whole, sum(each)) else None
-    links = [(query, key) for query in sorted({at or END for at in places.values()}) for key in keys]
+    links = [(query, key) for query in sorted({at or scored_at for at in places.values()}) for key in keys]
     means, edges = read(attention, tuple(links)).values.mean(0), edge_shares(experiment)
     profiles = {}
     for head, at in places.items():
         flows = _flows(experiment, head, edges)
         outlet = max(flows, key=lambda name: abs(flows[name]))
-        own = {key: float(means[links.index((at or END, key)), graph.heads.index(head)]) for key in keys}
+        own = {key: float(means[links.index((at or scored_at, key)), graph.heads.index(head)]) for key in keys}
         profiles[head] = Profile(at, outlet, flows[outlet] > 0, sum(map(abs, flows.values())), own)
     return profiles
 

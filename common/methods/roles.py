@@ -19,7 +19,6 @@ import numpy as np
 from ..circuits.circuit import OUTPUT, Circuit, Pathway, Role
 from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
-from ..prompts.pairs import END
 from ..stats.estimates import prepare
 from ..tasks.task import TEMPLATE
 from ..units.graph import QKV, Node
@@ -123,8 +122,9 @@ def _placed(experiment: Experiment, circuit: Circuit) -> Circuit:
         return list(map(float, estimates))
 
     def freed(role: Role) -> Circuit:
-        # Its attention was seen from that position, and would now be judged from the end.
-        own = replace(role, positions=(), attends_to=role.attends_to if role.positions == (END,) else ())
+        # Its attention was seen from that position, and would now be judged from the scored one.
+        is_scored = role.positions == (experiment.prompts.scored_at,)
+        own = replace(role, positions=(), attends_to=role.attends_to if is_scored else ())
         return replace(circuit, roles=tuple(own if other == role else other for other in circuit.roles))
 
     best, now = kept([circuit.everywhere(), circuit])

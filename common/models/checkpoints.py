@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import find_adapter_config_file
 
 from ..errors import InputError
@@ -38,6 +38,13 @@ class Checkpoint:
     def has_tokenizer(self) -> bool:
         """A model on the hub is taken to have one."""
         return bool(self.tokenizer) or not Path(self.base).is_dir() or _has_tokenizer(Path(self.base))
+
+    def read_tokenizer(self) -> Any:
+        """Return None if it has none."""
+        if not self.has_tokenizer:
+            return None
+        source, revision = (self.tokenizer, None) if self.tokenizer else (self.base, self.revision)
+        return AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
 
 
 @contextmanager
@@ -70,11 +77,13 @@ def complete(
     checkpoint: Checkpoint,
     dtype: torch.dtype | str,
     device: torch.device | None = HOST,
+    spare: Collection[str] = (),
     **options: Any,
 ) -> tuple[Any, list[str]]:
     """The model with its adapter merged, and what a result must say about its weights.
 
-    The weights go straight to the device. If that is None, they are spread over all GPUs.
+    The weights go straight to the device. If that is None, they are spread over all GPUs. Weights whose names hold
+    one of `spare` may go unused without a word.
     """
     source = {"revision": checkpoint.revision, "trust_remote_code": False}
     config = options.pop("config", None) or AutoConfig.from_pretrained(checkpoint.base, **source)
@@ -87,7 +96,8 @@ def complete(
         options["experts_implementation"] = "eager"
     model, report = auto_class.from_pretrained(checkpoint.base, config=config, **options)
     require_in_memory(model)
-    missing, unused = report["missing_keys"], report["unexpected_keys"]
+    missing = report["missing_keys"]
+    unused = [key for key in report["unexpected_keys"] if not any(part in key for part in spare)]
     if missing or any("lora_" in key or _is_of_a_layer(key, model) for key in unused):
         raise InputError(_mismatch("its weights do not fit its config", missing, unused))
     caveats = [f"The checkpoint holds weights that the model does not use: {_some(unused)}."] if unused else []

@@ -13,6 +13,7 @@ from ..errors import InputError, NotApplicable
 from ..units.components import Component, Computes
 from ..units.graph import Graph, Kind, Node
 from ..units.hook_points import HookPoint, Signal, outputs_and_streams
+from ..units.interface import ENCODERS_IN_WORDS
 from .anatomy import components_of
 from .borrowed import Borrowed
 from .compute.attention import unrounded_attention
@@ -55,7 +56,10 @@ class HookedModel(Model):
         self.bridge, self._unwrapped, config = bridge, unwrapped, bridge.cfg
         sizes = int(config.d_model), int(config.d_vocab), int(config.n_ctx)
         super().__init__(bridge.original_model, bridge.tokenizer, sizes, name, revision, caveats, borrowed)
-        unsupported = InputError(f"{name} is not a decoder whose heads can be patched. Choose another --model.")
+        unsupported = InputError(
+            f"{name} is not a decoder whose heads can be patched. Choose another --model. An encoder must be "
+            f"{ENCODERS_IN_WORDS}, and no TransformerBridge."
+        )
         if not hasattr(bridge, "blocks"):
             raise unsupported
         try:

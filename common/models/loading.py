@@ -1,28 +1,32 @@
 """Loads a model quietly, with one clear message for each way it can fail."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 
 from ..errors import InputError, ModelNotLoaded
+from ..units.interface import ENCODERS_IN_WORDS, Interface, interface_of
 from .blocks import FAMILIES
 from .borrowed import Borrowed
 from .checkpoints import Checkpoint, complete, located, require_in_memory, stays_quantized
 from .compute.modes import usual_modes
+from .encoders.loading import borrowed_encoder, loaded_encoder, require_scorable
 from .family_model import FamilyModel
 from .hub import commit_of, hub_fault, is_hub_down, official_name
-from .model import Model
+from .model import Model, config_of
 from .quiet import quiet
 from .skeletons import skeleton, uncompiled
 
 _DECODERS = ("ForCausalLM", "LMHeadModel", "Gemma3ForConditionalGeneration")
 
 _MOST_COPIED = 3 * 10**9  # parameters
+
+Check = Callable[[Interface], None]
 
 
 def choose_device(name: str) -> torch.device:
@@ -37,10 +41,13 @@ def choose_device(name: str) -> torch.device:
 
 
 @usual_modes()
-def load_model(name: str, *, revision: str | None = None, dtype: str = "float32", device: str = "auto") -> Model:
+def load_model(
+    name: str, *, revision: str | None = None, dtype: str = "float32", device: str = "auto", check: Check | None = None
+) -> Model:
+    """`check` is told what the model reads and gives before its weights are loaded, and may refuse it."""
     if (place := choose_device(device)).type == "mps" and dtype == "float64":
         raise InputError("--device mps has no float64. Use --dtype float32, or --device cpu.")
-    how = name, revision, getattr(torch, dtype), None if device == "spread" else place
+    how = name, revision, getattr(torch, dtype), None if device == "spread" else place, check
     is_pinned_here = revision and commit_of(official_name(name), revision) == revision
     if is_pinned_here or is_hub_down(official_name(name), revision):
         # The libraries would ask again and again for each file that a model may have. A whole local copy needs none.
@@ -49,11 +56,20 @@ def load_model(name: str, *, revision: str | None = None, dtype: str = "float32"
     return _loaded(*how)
 
 
-def _loaded(name: str, revision: str | None, dtype: torch.dtype, device: torch.device | None) -> Model:
+def _loaded(
+    name: str, revision: str | None, dtype: torch.dtype, device: torch.device | None, check: Check | None
+) -> Model:
     official = official_name(name)
-    with quiet():
-        with loading_errors(name, revision), located(official, revision) as checkpoint:
+    with quiet(), ExitStack() as files:
+        with loading_errors(name, revision):
+            checkpoint = files.enter_context(located(official, revision))
             config, _ = PreTrainedConfig.get_config_dict(checkpoint.base, revision=checkpoint.revision)
+            require_scorable(interface := interface_of(name, config), config)
+        if check and config:
+            check(interface)
+        with loading_errors(name, revision):
+            if interface.is_encoder:
+                return loaded_encoder(interface, checkpoint, commit_of(official, revision), dtype, device)
             if is_known := _is_known(config) and not stays_quantized(config.get("quantization_config")):
                 own, tokenizer, caveats = _of_known_family(checkpoint, dtype, device)
             else:
@@ -78,9 +94,15 @@ def borrow(model: Any, tokenizer: Any = None) -> Model:
     with quiet():
         if not isinstance(model, PreTrainedModel):
             return _borrowed_bridge(model, tokenizer)
-        name, borrowed = model.name_or_path or type(model).__name__, Borrowed(model)
-        with borrowed.in_use():
-            config = model.config.to_dict() | {"architectures": [type(model).__name__]}
+        name = model.name_or_path or type(model).__name__
+        config = config_of(model)
+        try:
+            require_scorable(interface := interface_of(name, config), config)
+        except InputError as error:
+            raise InputError(f"Cannot test {name}: {error}") from None
+        with (borrowed := Borrowed(model)).in_use():
+            if interface.is_encoder:
+                return borrowed_encoder(interface, model, tokenizer, borrowed)
             if _is_known(config) and not config.get("quantization_config"):
                 own = skeleton(model).eval()
                 own.set_attn_implementation("eager")
@@ -125,11 +147,7 @@ def _of_known_family(
 ) -> tuple[Any, Any, list[str]]:
     # Only eager attention shows its patterns, and caps its logits as Gemma-2 was trained to.
     own, caveats = complete(AutoModelForCausalLM, checkpoint, dtype, device, attn_implementation="eager")
-    source, revision = (checkpoint.tokenizer, None) if checkpoint.tokenizer else (checkpoint.base, checkpoint.revision)
-    tokenizer = None
-    if checkpoint.has_tokenizer:
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
-    return own.eval().requires_grad_(False), _with_bos(tokenizer), caveats
+    return own.eval().requires_grad_(False), _with_bos(checkpoint.read_tokenizer()), caveats
 
 
 def _with_bos(tokenizer: Any) -> Any:
@@ -158,4 +176,4 @@ def _explain(error: BaseException, revision: str | None) -> str:
     if "trust_remote_code" in str(error):
         return "it needs code from its repository, which circuit-assay never runs. Choose another model."
     first_line = str(error).strip().partition("\n")[0][:300].rstrip(".")
-    return f"{first_line}. Name a decoder on the hub, or a folder written by save_pretrained."
+    return f"{first_line}. Name a decoder or {ENCODERS_IN_WORDS} on the hub, or a folder written by save_pretrained."

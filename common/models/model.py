@@ -1,4 +1,4 @@
-"""A loaded decoder: what the rest of the code may ask of it, however its wiring became known."""
+"""A loaded model: what the rest of the code may ask of it, however its wiring became known."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ _WORST_TO_TYPICAL = 10  # how far the worst rounding error may lie above the typ
 
 
 class Model(Remembering, ABC):
-    """A decoder's weights and tokenizer, and how its family is wired."""
+    """A model's weights and tokenizer, and how its family is wired."""
 
     graph: Graph
 
@@ -106,7 +106,7 @@ class Model(Remembering, ABC):
 
     @abstractmethod
     def own_logits(self, tokens: Int[Tensor, "rows width"]) -> Float[Tensor, "rows vocabulary"]:
-        """Return the logits at the last token, by Hugging Face's forward pass."""
+        """Return the logits at the last token, or at an encoder's first, by Hugging Face's forward pass."""
 
     @abstractmethod
     def first_stream(self, tokens: Int[Tensor, "rows width"]) -> Float[Tensor, "rows width d"]:
@@ -149,8 +149,7 @@ class Model(Remembering, ABC):
 
     @cached_property
     def interface(self) -> Interface:
-        config = self.own.config.to_dict() if isinstance(self.own, PreTrainedModel) else {}
-        return interface_of(self.name, config | {"architectures": [type(self.own).__name__]})
+        return interface_of(self.name, config_of(self.own) if isinstance(self.own, PreTrainedModel) else {})
 
     @property
     def n_outputs(self) -> int:
@@ -293,6 +292,11 @@ class Model(Remembering, ABC):
         """Require those into some receivers, or all."""
         if not (self.has_edges if into is None else all(map(self.takes_edges, into))):
             raise NotApplicable(f"{self.why_no_edges} Metrics on whole heads still apply.")
+
+
+def config_of(model: Any) -> dict[str, Any]:
+    """Return a loaded model's config, as if its own class had saved it."""
+    return dict(model.config.to_dict(), architectures=[type(model).__name__])
 
 
 def on_own_device(module: Any) -> Callable[[Tensor], Tensor]:

@@ -15,6 +15,7 @@ from .compute.attention import unrounded_attention
 # These end the names of an attention module's scores and pattern. TransformerLens has hooks for both, but in many
 # families they are called only afterwards, so that a change there would do nothing.
 SCORES, PATTERN = "before_softmax", "after_softmax"
+INPUT, OUTPUT = "hook_in", "hook_out"
 
 Function = Callable[[Tensor], Tensor]
 
@@ -41,14 +42,20 @@ def tapped(bridge: Any, functions: Iterable[tuple[str, Function]], shape: Sequen
             path, _, place = name.rpartition(".")
             if name in known:
                 own.append((name, partial(_as_hook, function)))
-            elif not isinstance(module := module_at(bridge, path), nn.Module):
-                continue
-            elif place in (SCORES, PATTERN):
-                _Softmax(place, function, shape).during(module, cleanup)
-            elif place == "hook_in":
-                cleanup.enter_context(module.register_forward_pre_hook(partial(_on_input, function)))
+            elif isinstance(module := module_at(bridge, path), nn.Module) and place != OUTPUT:  # it may be a tuple
+                tap(module, place, function, shape, cleanup)
         with bridge.hooks(fwd_hooks=own):
             yield
+
+
+def tap(module: nn.Module, place: str, function: Function, shape: Sequence[int], cleanup: ExitStack) -> None:
+    """Put a function on a plain module. Those at one input or output run in the order in which they were put there."""
+    if place in (SCORES, PATTERN):
+        _Softmax(place, function, shape).during(module, cleanup)
+    elif place == INPUT:
+        cleanup.enter_context(module.register_forward_pre_hook(partial(_on_input, function)))
+    elif place == OUTPUT:
+        cleanup.enter_context(module.register_forward_hook(lambda _, __, output: function(output)))
 
 
 def _as_hook(function: Function, value: Tensor, hook: Any) -> Tensor:

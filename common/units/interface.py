@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert", "vit")  # as a config's model_type names them
+ENCODERS_IN_WORDS = "a BERT, RoBERTa, XLM-R, DistilBERT or ViT"
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -22,4 +25,15 @@ class Interface:
 
 def interface_of(name: str, config: Mapping[str, Any]) -> Interface:
     """Read a Hugging Face config, whose `architectures` name the model's class."""
-    return Interface(name, reads_images=bool(config.get("vision_config")))
+    if not is_of_an_encoder(config):
+        return Interface(name, reads_images=bool(config.get("vision_config")))
+    kind, is_of_text = "".join(config.get("architectures") or ()), config["model_type"] != "vit"
+    if kind.endswith(("ForSequenceClassification", "ForImageClassification")):
+        names = {int(number): str(label) for number, label in (config.get("id2label") or {}).items()}
+        count = len(names) or config.get("num_labels", 2)
+        return Interface(name, is_of_text, not is_of_text, tuple(names.get(n, f"LABEL_{n}") for n in range(count)))
+    return Interface(name, is_of_text, not is_of_text, fills_mask=kind.endswith(("ForMaskedLM", "ForPreTraining")))
+
+
+def is_of_an_encoder(config: Mapping[str, Any]) -> bool:
+    return config.get("model_type") in ENCODERS and not config.get("is_decoder")

@@ -22,7 +22,7 @@ SOURCES = 3
 def measure(experiment: Experiment) -> Measurement:
     cases = interchange.with_rewordings(experiment, SOURCES)
     # Texts of different wording line up only at their labels.
-    sites = [Site(site.unit, site.at or "end") for site in experiment.sites()]
+    sites = [Site(site.unit, site.at or experiment.prompts.scored_at) for site in experiment.sites()]
     runs = [cases.experiment.clean.patch(sites, source) for source in cases.sources]
     consistent = cases.accuracy(*runs)
     return Measurement(

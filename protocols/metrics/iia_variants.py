@@ -24,7 +24,7 @@ def measure(experiment: Experiment) -> Measurement:
     base, (source,) = cases.experiment.clean, cases.sources
     accuracies = {
         name: cases.accuracy(base.patch((Site(unit, at) for unit in experiment.units), source))
-        for name, at in (("all", None), ("last", "end"))
+        for name, at in (("all", None), ("last", experiment.prompts.scored_at))
     }
     return Measurement(
         across(np.min, accuracies.values()),

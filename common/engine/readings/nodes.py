@@ -12,7 +12,7 @@ from ...errors import NotApplicable
 from ...interventions import Intervention, Source
 from ...models.compute.products import upcast
 from ...models.hooked import Hook
-from ...prompts.pairs import END, Tokens
+from ...prompts.pairs import Tokens
 from ...prompts.prompts import Rows
 from ...units.graph import Node
 from ...units.hook_points import HookPoint, Signal
@@ -21,11 +21,12 @@ from ..engine import Engine
 
 
 def last_token_streams(engine: Engine, rows: Rows, source: Source) -> NDArray[np.floating]:
-    """Return the last token's residual stream after each layer, as (prompts, layers, d)."""
+    """Return the scored token's residual stream after each layer, as (prompts, layers, d)."""
 
     def read(batch: Batch) -> torch.Tensor:
         record, points = engine.record(batch, source), map(Signal.STREAM.at, range(1, engine.model.graph.n_layers + 1))
-        return torch.stack([record.values[point].to(batch.device)[record.batch.places(END)] for point in points], dim=1)
+        places = record.batch.places(engine.prompts.scored_at)
+        return torch.stack([record.values[point].to(batch.device)[places] for point in points], dim=1)
 
     return engine.per_prompt(rows, read)
 

@@ -17,7 +17,7 @@ from ...errors import ModelNotLoaded
 from ...experiment.experiment import Experiment, Partner
 from ...experiment.inputs import Inputs, PromptSpec, read_controls
 from ...experiment.measurement import Unfinished
-from ...experiment.setup import fitted, partner_beside, set_up, set_up_beside
+from ...experiment.setup import fitted, partner_beside, require_fit, set_up, set_up_beside
 from ...files.digests import cache_folder
 from ...levels.features import dictionary_sources
 from ...models.hub import newest_commit
@@ -123,7 +123,7 @@ class Evaluator(ExitStack):
     def without_circuits(self) -> dict[str, Experiment]:
         spec, *others = self.inputs.specs
         with self.loading():
-            model = self.inputs.in_memory.model or load(self.settings, self.reporter)
+            model = self.inputs.in_memory.model or load(self.settings, self.reporter, self.inputs.specs)
             first = set_up(model, spec, self.settings, self.reporter)
         # Reference cycles keep an engine until the next full collection, so a loop of calls would pile up records.
         self.callback(first.engine.records.clear)
@@ -221,10 +221,13 @@ def at_commit(
     return work(settings, reporter)
 
 
-def load(settings: Settings, reporter: Reporter) -> "Model":
-    """Torch is imported here, after the flags and files have been checked."""
+def load(settings: Settings, reporter: Reporter, specs: Sequence[PromptSpec] = ()) -> "Model":
+    """Torch is imported here, after the flags and files have been checked. The prompts are, before the weights load."""
     reporter.stage(f"Loading {settings.model}")
     with importing_libraries():
         from ...models.loading import load_model
 
-        return load_model(settings.model, revision=settings.revision, dtype=settings.dtype, device=settings.device)
+        how = {"dtype": settings.dtype, "device": settings.device}
+        return load_model(
+            settings.model, revision=settings.revision, check=partial(require_fit, specs, settings), **how
+        )

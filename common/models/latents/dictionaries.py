@@ -15,7 +15,7 @@ from ...memo import remembered
 from ...units.dictionary_files import files_in
 from ...units.hook_points import EVERY, HookPoint, Signal
 from ...units.latents import Feature, Latent, Neuron
-from ..hooked import Hook, HookedPass, keeping
+from ..hooked import Hook, keeping
 from ..hub import hub_fault
 from ..model import Model
 from ..quiet import quiet
@@ -151,7 +151,7 @@ def _tried(
 ) -> dict[HookPoint, Tensor]:
     """Return the vectors at those of the hook points that the model has."""
     vectors: dict[HookPoint, Tensor] = {}
-    trial = HookedPass(model.wrapped, tokens, [*keeping(points, vectors), *edits])
+    trial = model.wrapped.run(tokens, [*keeping(points, vectors), *edits])
     with model.in_use():
         trial.logits()
     return {point: vector.flatten(1) for point, vector in vectors.items()}
