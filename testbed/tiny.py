@@ -171,6 +171,12 @@ def save(family, folder, seed=0):
     model = (transformers.AutoModelForImageTextToText if kind else transformers.AutoModelForCausalLM).from_config(
         config
     )
+    randomize(model, seed).save_pretrained(folder)
+    vocabulary.save_pretrained(folder)
+    return str(folder)
+
+
+def randomize(model, seed=0):
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.named_parameters():
         # Norm weights and biases start at 1 and 0, where forgetting them would go unseen.
@@ -179,6 +185,4 @@ def save(family, folder, seed=0):
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):  # Gemma 4 scales the whole stream after each layer
             buffer.fill_(0.8)
-    model.save_pretrained(folder)
-    vocabulary.save_pretrained(folder)
-    return str(folder)
+    return model

@@ -13,7 +13,7 @@ from circuit_assay.common.cli.app import app
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.quiet import quiet
 from circuit_assay.common.sweep.jobs import command_for
-from testbed import ROOT, planted, tiny
+from testbed import ROOT, planted, tiny, tiny_vision
 from tests.helpers import experiment, result_of
 
 # The tests run in several processes, where more threads would only fight over the cores.
@@ -64,6 +64,16 @@ def pytest_unconfigure():
 def tiny_folder(tmp_path_factory):
     with quiet():
         return cache(lambda family: tiny.save(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session")
+def vision_folder(tmp_path_factory, fixed_folders):
+    @cache
+    def saved(kind):
+        fixed_folders[folder := tiny_vision.save(kind, tmp_path_factory.mktemp(kind))] = {}
+        return folder
+
+    return saved
 
 
 @pytest.fixture(scope="session")

@@ -27,11 +27,11 @@ class PlainHooks:
     """For models whose modules are named as Llama's. The examples are an experiment's."""
 
     def __init__(self, model, examples):
-        self.model, self.examples, self.layers = model, examples, model.model.layers
+        self.model, self.examples, self.layers = model, examples, model.get_decoder().layers
 
     def head(self, layer, index):
         projection = self.layers[layer].self_attn.o_proj
-        size = projection.in_features // self.model.config.num_attention_heads
+        size = projection.in_features // self.model.config.get_text_config().num_attention_heads
         return Vector(projection, True, slice(index * size, (index + 1) * size))
 
     def mlp(self, layer):
@@ -98,3 +98,26 @@ class PlainHooks:
             for answers in (example.answers, example.wrong_answers)
         )
         return right - wrong
+
+
+class WithPixels:
+    """A decoder of images that takes an experiment's tokens. The processor and the tower run anew in every pass."""
+
+    def __init__(self, model, processor, examples, rows, **options):
+        self.own, self.config, self.get_decoder = model, model.config, model.get_decoder
+        self._processor, self._options = processor, options
+        self._images = {
+            min(text.tokens): row[column]
+            for example, row in zip(examples, rows, strict=True)
+            for text, column in ((example.clean, "image"), (example.twin, "corrupt_image"))
+        }
+
+    def inputs(self, tokens):
+        image, processor = self._images[int(tokens.min())], self._processor
+        made = processor(images=[image], text=[processor.image_token], return_tensors="pt", **self._options)
+        ids = tokens.masked_fill(tokens < 0, self.config.image_token_id)
+        types = {name: (tokens < 0).long() for name in made if name.endswith("token_type_ids")}
+        return {**made, **types, "input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+    def __call__(self, tokens):
+        return self.own(**self.inputs(tokens), use_cache=False)

@@ -9,6 +9,7 @@ from ..errors import InputError
 from ..interventions import Source
 from ..models.model import Model
 from ..prompts.pairs import END, START, Example, Text, Tokens
+from ..units.images import is_of_image
 from .backend import Backend
 from .batch import Batch
 from .fast.backend import FastBackend
@@ -20,19 +21,22 @@ class BackendChoice:
 
     def __init__(self, name: str, model: Model, notify: Callable[[str], None]) -> None:
         self._choose, self._choose_hooks = (partial(_choose, own, model, notify) for own in (name, "hooks"))
-        self._longest: Tokens = tuple(model.trial_tokens[0].tolist())
-        self.backend = self._choose(self._longest)
+        self._longest: dict[bool, Tokens] = {False: tuple(model.trial_tokens[0].tolist())}  # with an image, or not
+        self.backend = self._choose(self._longest[False])
 
     @cached_property
     def hooks(self) -> Backend:
         """The hooks back end, for what the fast one cannot do."""
-        return self.backend if self.backend.name == "hooks" else self._choose_hooks(self._longest)
+        if self.backend.name == "hooks":
+            return self.backend
+        return list(map(self._choose_hooks, self._longest.values())).pop()
 
     def changes_for(self, prompt: Tokens) -> bool:
         """Check the back end before this prompt is run, and say whether another has taken its place."""
-        if len(prompt) <= len(self._longest):
+        if len(prompt) <= len(self._longest.get(has_image := any(map(is_of_image, prompt)), ())):
             return False
-        backend, self._longest = self._choose(prompt), prompt
+        backend = (self._choose_hooks if self.backend.name == "hooks" else self._choose)(prompt)
+        self._longest[has_image] = prompt
         vars(self).pop("hooks", None)
         if changed := backend.name != self.backend.name:
             self.backend = backend
@@ -42,6 +46,8 @@ class BackendChoice:
 def _choose(name: str, model: Model, notify: Callable[[str], None], prompt: Tokens) -> Backend:
     if name != "hooks":
         reason = model.why_not_fast
+        if model.tower and model.tower.family.token_types and any(map(is_of_image, prompt)):
+            reason = reason or "it treats an image's tokens unlike those of text"
         if reason is None and _agrees(fast := FastBackend(model), model, prompt):
             return fast
         reason = reason or "its logits differ from the model's own"

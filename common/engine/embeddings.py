@@ -23,11 +23,21 @@ def model_input(model: Model, batch: Batch) -> tuple[Int[Tensor, "rows width"], 
         return own, shift
     theirs = batch.of(Source(source.towards))
     places = batch.counterparts(theirs, None)
-    other = theirs.tokens(theirs.source).flatten()[places].view_as(own)
-    way = (model.first_stream(other) - model.first_stream(own)).flatten(0, 1)
+    if model.tower:  # a part of an image cannot be read by itself
+        way = model.first_stream(theirs.tokens(theirs.source)).flatten(0, 1)[places]
+    else:  # which keeps the embeddings of the positions as they are
+        way = model.first_stream(other_tokens(batch)).flatten(0, 1)
+    way = way - model.first_stream(own).flatten(0, 1)
     if (their_noise := _noise(model, theirs)) is not None:
         way += their_noise[places]
     return own, source.blend * way + (0 if shift is None else (1 - source.blend) * shift)
+
+
+def other_tokens(batch: Batch) -> Int[Tensor, "rows width"]:
+    """For each token, return its counterpart in the texts towards which the batch's embeddings are moved."""
+    assert batch.source.towards
+    theirs = batch.of(Source(batch.source.towards))
+    return theirs.tokens(theirs.source).flatten()[batch.counterparts(theirs, None)].view(-1, batch.width)
 
 
 def _noise(model: Model, batch: Batch) -> Float[Tensor, "places d"] | None:

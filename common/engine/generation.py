@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, filterfalse, islice
 from numbers import Integral, Real
 from typing import NamedTuple, cast
 
@@ -27,6 +27,7 @@ from ..prompts.order import digest_of
 from ..prompts.pairs import Example, Tokens
 from ..prompts.prompts import Rows
 from ..units.hook_points import HookPoint
+from ..units.images import is_of_image
 from ..units.latents import Attention
 from ..units.sites import Vector
 from .batch import Batch
@@ -128,7 +129,7 @@ def _with_room(engine: Engine, source: Source, max_new_tokens: int) -> Sequence[
     examples = []
     for text in source.texts:
         length = min(max_new_tokens, engine.model.context + 1 - len(text.tokens))
-        examples.append(Example(text, text, (tuple(islice(cycle(text.tokens), length)),), ()))
+        examples.append(Example(text, text, (tuple(islice(cycle(filterfalse(is_of_image, text.tokens)), length)),), ()))
     # A new engine checks the back end against the model on its longest text.
     return engine.on(replace(engine.prompts, examples=examples)).examples
 

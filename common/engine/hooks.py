@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ..errors import NotApplicable
 from ..interventions import Intervention
 from ..models.hooked import Hook, keeping, reached
 from ..reporter import Done
@@ -14,7 +15,7 @@ from ..units.hook_points import HookPoint, Signal, outputs_and_streams
 from .backend import Backend, Outputs, Pass
 from .batch import Batch, Positions
 from .editor import Editor
-from .embeddings import model_input
+from .embeddings import model_input, other_tokens
 from .records import Record, RecordCache
 from .wiring import Changes, Wiring
 
@@ -31,7 +32,8 @@ class HooksBackend(Backend):
     ) -> Pass:
         model, (tokens, shift), scored = self._model, model_input(self._model, batch), batch.scored.places
         shifting = [] if shift is None else [Hook(EMBED.vector, lambda stream, _: stream + shift)]
-        run = model.wrapped.run(tokens, [*shifting, *hooks])
+        ids, inputs = model.inputs(tokens, (other_tokens(batch), batch.source.blend) if batch.source.towards else None)
+        run = model.wrapped.run(ids, [*shifting, *hooks], **inputs)
         if model.has_plain_logits:
             output = model.final_norm(reached(LOGITS.reads, run.logits)[0].to(batch.device)[scored])
         else:
@@ -44,6 +46,12 @@ class HooksBackend(Backend):
         return Pass(run.places, output, attend)
 
     def hooks(self, run: Intervention, editor: Editor) -> list[Hook]:
+        tower, cuts_embedding = self._model.tower, run.has_edges and (run.rest or EMBED.vector in Wiring.of(run).sent)
+        if tower and tower.family.feeds_later_layers and cuts_embedding and editor.batch.tokens(run.base).min() < 0:
+            raise NotApplicable(
+                f"{self._model.name} adds the image to the stream again after its first layers, by no edge that could "
+                "be cut. Use --level nodes, or edges between heads and MLPs."
+            )
         return editor.hooks(run) + (_EdgeHooks(run, editor).hooks() if run.has_edges else [])
 
     def record(self, batch: Batch, like: Record | None = None) -> Record:

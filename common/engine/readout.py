@@ -15,6 +15,7 @@ from ..models.compute.unembedding import Unembedding
 from ..models.model import Model
 from ..prompts.pairs import Score, Tokens
 from ..prompts.scores import ANSWER_LOGITS, OwnScore, Scoring
+from ..units.images import is_of_image
 from .batch import Batch
 from .records import Record
 
@@ -57,6 +58,8 @@ class Readout:
             answers = (example.answers + example.wrong_answers if self._reads_answers else ()) or ((0,),)
             steps = [[*zip(batch.answer_places(index, one), one, repeat(1), strict=False)] for one in answers]
             if self._score == Score.LOSS:
+                if any(map(is_of_image, example.clean.tokens)):
+                    raise NotApplicable("An image's tokens are not predicted, so they have no loss. Use --score kl.")
                 # A twin is scored on the prompt's tokens, as it is on the prompt's answer.
                 first = prompts.answer_places(index, answers[0]).start - len(example.clean.tokens) + 1
                 of_prompt = [(in_run[first + n], token, 1) for n, token in enumerate(example.clean.tokens[1:])]

@@ -41,7 +41,7 @@ _NO_IMAGES = "--processor-option is for images, and the prompts have none. Add t
 # What transformers reads of a folder, in which a user may also keep results.
 _MODEL_FILES = (
     *("*config.json", "*.safetensors*", "tokenizer*", "*.model", "*.jinja"),
-    *("vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.json"),
 )
 
 

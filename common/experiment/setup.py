@@ -27,7 +27,7 @@ from ..settings import DEFAULT_PROMPTS, Settings
 from ..tasks.sampling import Sampler
 from ..units.interface import Interface
 from ..units.sites import label_name
-from .encoders import chat_of, encoder_for, model_caveats, require_no_opening
+from .encoders import encoder_for, model_caveats, require_no_opening
 from .experiment import Experiment, Partner
 from .inputs import PromptSpec
 
@@ -65,7 +65,7 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
     settings = _as_implied(settings, spec)
     if model.interface.is_encoder:
         require_fit([spec], settings, model.interface)
-    encoder = encoder_for(model, settings.bos, chat_of(model, settings))
+    encoder = encoder_for(model, settings)
     for caveat in model_caveats(model, encoder):
         reporter.notice(caveat)
     if spec.graph:
@@ -75,6 +75,8 @@ def set_up(model: "Model", spec: PromptSpec, settings: Settings, reporter: Repor
     encoder.check_chat_options(generates=None)
     if prompts.score is Score.LOSS and model.n_outputs != model.vocabulary:
         raise InputError(f"The outputs of {model.name} are not its tokens, so a text has no loss. Give answers.")
+    if prompts.score is Score.LOSS and encoder.layout_of(prompts.examples[0].clean):
+        raise InputError("An image's tokens are not predicted, so they have no loss. Give answers, or --score kl.")
     engine = Engine.start(model, prompts, settings.backend, settings.batch_size, reporter)
     return _experiment(engine, spec, sampler, settings)
 

@@ -1,6 +1,6 @@
 """The model families that the fast back end knows, and where each keeps its modules. All their differences are here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,8 +8,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..units.graph import QKV
+from ..units.vision_families import AS_EMBEDDINGS
 from .compute.products import Linear
 from .layer import Layer, Norm, Projection, Rotation
+from .vision.tower import Tower
 
 _MOST_PACKED = 2**30  # bytes of weights, of which a second copy makes the products a fifth faster
 
@@ -46,12 +48,18 @@ FAMILIES = {
 }
 
 
+def family_name(config: Mapping[str, Any]) -> str:
+    """Return the model's type, or its language model's if that is all that runs after the embeddings."""
+    own = (config.get("text_config") or {}) if config.get("model_type") in AS_EMBEDDINGS else config
+    return str(own.get("model_type"))
+
+
 class Blocks:
     """A model's embedding and layers as steps that the fast back end can take singly. No weight is copied."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, tower: Tower | None = None) -> None:
         """`model` is Hugging Face's, whose modules TransformerLens may have wrapped."""
-        self.family, decoder = FAMILIES[model.config.model_type], model.get_decoder()
+        self.family, decoder = FAMILIES[family_name(model.config.to_dict())], model.get_decoder()
         config = model.config.get_text_config()
         self.parallel = config.model_type == "gpt_neox" and config.use_parallel_residual
         blocks = _part(decoder, "layers", "h")
@@ -59,10 +67,10 @@ class Blocks:
         self.layers = [_layer(block, config, self.family, packs) for block in blocks]
         self.final_norm = Norm(_part(decoder, "norm", "final_layer_norm", "ln_f"), self.family.gain_offset)
         self._embed, self._position_embed = _part(decoder, "embed_tokens", "embed_in", "wte"), _part(decoder, "wpe")
-        self._rotary = _part(decoder, "rotary_emb")
+        self._rotary, self._tower = _part(decoder, "rotary_emb"), tower
 
     def embed(self, tokens: Int[Tensor, " tokens"], positions: Int[Tensor, " tokens"]) -> Float[Tensor, "tokens d"]:
-        stream: Tensor = self._embed(tokens)
+        stream: Tensor = self._tower.embedded(tokens, self._embed) if self._tower else self._embed(tokens)
         return stream if self._position_embed is None else stream + self._position_embed(positions).to(stream.device)
 
     def rotation(self, positions: Int[Tensor, " tokens"], width: int) -> Rotation:

@@ -24,6 +24,8 @@ from .user_hooks import passed_by, require_idle
 
 # Mamba-2 pads every prompt to a whole chunk, which changes no result and at the usual 256 tokens takes gigabytes.
 _SCAN_CHUNK = 32
+# TransformerLens has no adapter for the first, whose modules are those of the second.
+_WRAPPED_AS = {"SmolVLMForConditionalGeneration": "Idefics3ForConditionalGeneration"}
 _PROCESSOR_LOADER = "transformer_lens.model_bridge.sources.transformers.source.load_modality_processor"
 _LIBRARY_CHECK = "transformer_lens.model_bridge.architecture_adapter.ArchitectureAdapter._check_required_libraries"
 
@@ -44,7 +46,7 @@ def booted(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device | No
 def hooked_copy(model: Any, tokenizer: Any, name: str, borrowed: Borrowed | None = None) -> HookedModel:
     """On the same weights, which must take no gradient now."""
     wrapped = skeleton(model).eval()
-    wrapped.config.architectures = [type(model).__name__]
+    wrapped.config.architectures = [_WRAPPED_AS.get(type(model).__name__, type(model).__name__)]
     unwrapped = skeleton(model).eval()
     with quiet(), passed_by(wrapped) as not_run:
         if tokenizer is None:
@@ -67,7 +69,7 @@ def is_bridge(model: Any) -> bool:
 
 
 def _boot(name: str, **options: Any) -> Any:
-    """We read only text. For a vision tower, TransformerLens would ask for torchvision or even install it.
+    """We load any processor ourselves. TransformerLens would ask for torchvision, or even install it.
 
     It also draws random weights for modules that it then fills, which must not move the user's generator.
     """

@@ -84,8 +84,9 @@ class FamilyModel(Model):
         return Unembedding(head.weight, head.bias, config.final_logit_softcapping if is_capped else None)
 
     def own_logits(self, tokens: Tensor) -> Tensor:
+        ids, inputs = self.inputs(tokens)
         with unrounded_attention(self.dtype):
-            logits: Tensor = self.own(tokens, use_cache=False, logits_to_keep=1).logits[:, -1]
+            logits: Tensor = self.own(ids, use_cache=False, logits_to_keep=1, **inputs).logits[:, -1]
         return logits
 
     @torch.no_grad()

@@ -62,8 +62,8 @@ class Wrapped(NamedTuple):
     bridge: Any
     graph: Graph
 
-    def run(self, tokens: Int[Tensor, "rows width"], hooks: Iterable[Hook] = ()) -> "HookedPass":
-        return HookedPass(self, tokens, hooks)
+    def run(self, tokens: Int[Tensor, "rows width"], hooks: Iterable[Hook] = (), **inputs: Any) -> "HookedPass":
+        return HookedPass(self, tokens, hooks, **inputs)
 
     def down_weight(self, layer: int) -> Tensor:
         path = self.graph.component_of[mlp(layer)].hooked_at[Signal.NEURONS][0].removesuffix(".hook_in")

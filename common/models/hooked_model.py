@@ -26,6 +26,10 @@ _TOKENS_LATER = (
     "The layers of this model also get each token's embedding directly. That path is no unit of any circuit and is "
     "never patched, so it can carry a token past a patch of the stream."
 )
+_IMAGES_LATER = (
+    "This model adds any image to the stream again after its first layers. That path is no unit of any circuit, so it "
+    "can carry the image past a patch of the stream in those layers."
+)
 # What an odd model raises when a projection is quantized, absent or of another shape, as when it also gives a gate.
 _UNREADABLE = (NotApplicable, RuntimeError, ValueError, AttributeError)
 
@@ -80,6 +84,7 @@ class HookedModel(Model):
         if self._is_encoder:
             raise unsupported  # an encoder predicts a masked token, and we would read its last one
         self.caveats = [*caveats, *[_TOKENS_LATER] * self._reads_tokens_later]
+        self.caveats += [_IMAGES_LATER] * bool(self.tower and self.tower.family.feeds_later_layers)
 
     def _try(self) -> None:
         """Find out whether the model is causal, what its MLPs read, and which components add straight to the stream."""
@@ -182,14 +187,20 @@ class HookedModel(Model):
         head = self.bridge.unembed.original_component
         return Unembedding(head.weight, head.bias)
 
+    @property
+    def unwrapped(self) -> Any:
+        return self._unwrapped or self.own
+
     def own_logits(self, tokens: Tensor) -> Tensor:
+        (ids, inputs), own = self.inputs(tokens), self._unwrapped
         with unrounded_attention(self.dtype):
-            logits: Tensor = self._unwrapped(tokens, use_cache=False).logits if self._unwrapped else self.bridge(tokens)
+            logits: Tensor = own(ids, use_cache=False, **inputs).logits if own else self.bridge(ids, **inputs)
         return logits[:, -1]
 
     @torch.no_grad()
     def first_stream(self, tokens: Tensor) -> Tensor:
-        return reached(Signal.STREAM.at(0), HookedPass(self.wrapped, tokens).logits)[0].view(*tokens.shape, -1)
+        ids, inputs = self.inputs(tokens)
+        return reached(Signal.STREAM.at(0), HookedPass(self.wrapped, ids, **inputs).logits)[0].view(*ids.shape, -1)
 
     def output_weight(self, layer: int) -> Tensor:
         mixers, (_, widest) = self.graph.mixers_in(layer), self.graph.head_shape(layer)

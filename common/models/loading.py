@@ -3,15 +3,18 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import torch
+import transformers
 from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 
 from ..errors import InputError, ModelNotLoaded
 from ..units.interface import ENCODERS_IN_WORDS, Interface, interface_of
-from .blocks import FAMILIES
+from ..units.vision_families import AS_EMBEDDINGS
+from .blocks import FAMILIES, family_name
 from .borrowed import Borrowed
 from .checkpoints import Checkpoint, complete, located, require_in_memory, stays_quantized
 from .compute.modes import usual_modes
@@ -21,6 +24,8 @@ from .hub import commit_of, hub_fault, is_hub_down, official_name
 from .model import Model, config_of
 from .quiet import quiet
 from .skeletons import skeleton, uncompiled
+
+T = TypeVar("T")
 
 _DECODERS = ("ForCausalLM", "LMHeadModel", "Gemma3ForConditionalGeneration")
 
@@ -47,13 +52,16 @@ def load_model(
     """`check` is told what the model reads and gives before its weights are loaded, and may refuse it."""
     if (place := choose_device(device)).type == "mps" and dtype == "float64":
         raise InputError("--device mps has no float64. Use --dtype float32, or --device cpu.")
-    how = name, revision, getattr(torch, dtype), None if device == "spread" else place, check
-    is_pinned_here = revision and commit_of(official_name(name), revision) == revision
-    if is_pinned_here or is_hub_down(official_name(name), revision):
+    load = partial(_loaded, name, revision, getattr(torch, dtype), None if device == "spread" else place, check)
+    return _local_first(official_name(name), revision, load)
+
+
+def _local_first(name: str, revision: str | None, load: Callable[[], T]) -> T:
+    if (revision and commit_of(name, revision) == revision) or is_hub_down(name, revision):
         # The libraries would ask again and again for each file that a model may have. A whole local copy needs none.
-        with suppress(InputError), patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
-            return _loaded(*how)
-    return _loaded(*how)
+        with suppress(InputError, OSError), patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
+            return load()
+    return load()
 
 
 def _loaded(
@@ -71,21 +79,42 @@ def _loaded(
             if interface.is_encoder:
                 return loaded_encoder(interface, checkpoint, commit_of(official, revision), dtype, device)
             if is_known := _is_known(config) and not stays_quantized(config.get("quantization_config")):
-                own, tokenizer, caveats = _of_known_family(checkpoint, dtype, device)
+                own, tokenizer, caveats = _of_known_family(checkpoint, config["model_type"], dtype, device)
             else:
                 from .bridges import booted
 
                 bridge, own, caveats = booted(checkpoint, dtype, device)
         if is_known:
-            return FamilyModel(own, tokenizer, name, commit_of(official, revision), caveats)
-        from .bridges import model_of
+            model: Model = FamilyModel(own, tokenizer, name, commit_of(official, revision), caveats)
+        else:
+            from .bridges import model_of
 
-        return model_of(bridge, name, revision=commit_of(official, revision), unwrapped=own, caveats=caveats)
+            model = model_of(bridge, name, revision=commit_of(official, revision), unwrapped=own, caveats=caveats)
+    model.processor.load = partial(_processor_of, checkpoint, None if checkpoint.adapter else model.revision)
+    return model
+
+
+def _processor_of(checkpoint: Checkpoint, commit: str | None) -> Any:
+    """It is loaded later than the weights, so it is taken from their commit."""
+    source, revision = checkpoint.base, commit or checkpoint.revision
+    if checkpoint.adapter and any(checkpoint.adapter.glob("*processor_config.json")):
+        source, revision = str(checkpoint.adapter), None
+    load = partial(transformers.AutoProcessor.from_pretrained, source, revision=revision, trust_remote_code=False)
+    return _local_first(source, revision, load)
 
 
 @usual_modes()
 def borrow(model: Any, tokenizer: Any = None) -> Model:
-    """A user's loaded model, which is left as it is between our uses of it."""
+    """A user's loaded model, which is left as it is between our uses of it. The tokenizer may be a processor."""
+    if not (hasattr(tokenizer, "image_processor") or hasattr(tokenizer, "preprocess")):
+        return _borrowed(model, tokenizer)
+    words = getattr(tokenizer, "tokenizer", None) if isinstance(uncompiled(model), PreTrainedModel) else None
+    borrowed, processor = _borrowed(model, words), copy.deepcopy(tokenizer)
+    borrowed.processor.load = lambda: processor
+    return borrowed
+
+
+def _borrowed(model: Any, tokenizer: Any) -> Model:
     model = uncompiled(model)
     if isinstance(model, torch.nn.Module) and any("lora_" in name for name, _ in model.named_parameters()):
         raise InputError("The model has an unmerged adapter. Call merge_and_unload(), or give the adapter's folder.")
@@ -124,7 +153,9 @@ def untrained(model: Model, seed: int) -> Model | None:
     with quiet(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         fresh = type(own)(copy.deepcopy(own.config))
-    return borrow(fresh.to(model.device, model.dtype).eval(), model.tokenizer if model.has_tokenizer else None)
+    other = borrow(fresh.to(model.device, model.dtype).eval(), model.tokenizer if model.has_tokenizer else None)
+    other.processor.follow(model.processor)
+    return other
 
 
 def _borrowed_bridge(model: Any, tokenizer: Any) -> Model:
@@ -139,14 +170,15 @@ def _borrowed_bridge(model: Any, tokenizer: Any) -> Model:
 
 def _is_known(config: Mapping[str, Any]) -> bool:
     is_decoder = all(name.endswith(_DECODERS) for name in config.get("architectures") or ())
-    return config.get("model_type") in FAMILIES and is_decoder
+    return family_name(config) in FAMILIES and (is_decoder or config.get("model_type") in AS_EMBEDDINGS)
 
 
 def _of_known_family(
-    checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device | None
+    checkpoint: Checkpoint, kind: str, dtype: torch.dtype, device: torch.device | None
 ) -> tuple[Any, Any, list[str]]:
+    auto_class = transformers.AutoModelForImageTextToText if kind in AS_EMBEDDINGS else AutoModelForCausalLM
     # Only eager attention shows its patterns, and caps its logits as Gemma-2 was trained to.
-    own, caveats = complete(AutoModelForCausalLM, checkpoint, dtype, device, attn_implementation="eager")
+    own, caveats = complete(auto_class, checkpoint, dtype, device, attn_implementation="eager")
     return own.eval().requires_grad_(False), _with_bos(checkpoint.read_tokenizer()), caveats
 
 

@@ -16,14 +16,18 @@ from ..errors import InputError, NotApplicable
 from ..memo import Remembering
 from ..units.graph import LOGITS, Graph, Node
 from ..units.hook_points import HookPoint
+from ..units.images import is_of_image
 from ..units.interface import Interface, interface_of
-from .blocks import FAMILIES, Blocks
+from ..units.vision_families import VISION_FAMILIES
+from .blocks import FAMILIES, Blocks, family_name
 from .borrowed import Borrowed
 from .compute.modes import usual_modes
 from .compute.products import upcast
 from .compute.unembedding import Unembedding
 from .hooked import Wrapped
 from .stand_in import numbering_tokenizer
+from .vision.processor import Processor
+from .vision.tower import Tower
 
 _TOKENS_FOR_SCALE = 4096
 _WIDEST_SPREAD = 20.0  # of log-probabilities. Pythia's unused tokens lie 1,000 below the others, and would set it
@@ -51,7 +55,7 @@ class Model(Remembering, ABC):
         """
         super().__init__()
         self.own, self.name, self.revision, self.caveats = own, name, revision, caveats
-        self._borrowed = borrowed
+        self._borrowed, self.processor = borrowed, Processor()
         self.width, self.vocabulary, self.context = sizes
         parameter = next(own.parameters())
         self.device: torch.device = parameter.device
@@ -151,6 +155,21 @@ class Model(Remembering, ABC):
     def interface(self) -> Interface:
         return interface_of(self.name, config_of(self.own) if isinstance(self.own, PreTrainedModel) else {})
 
+    @cached_property
+    def tower(self) -> Tower | None:
+        """What turns images into features, if it is a decoder that reads them."""
+        kind = getattr(getattr(self.own, "config", None), "model_type", None)
+        return Tower(self.unwrapped, self.processor) if kind in VISION_FAMILIES else None
+
+    @property
+    def unwrapped(self) -> Any:
+        """The model with none of TransformerLens's modules in it, where there is such a one."""
+        return self.own
+
+    def inputs(self, tokens: Tensor, towards: tuple[Tensor, float] | None = None) -> tuple[Tensor, dict[str, Any]]:
+        """Return what its forward pass takes for these tokens: their ids, and any further arguments."""
+        return self.tower.inputs(tokens, towards) if self.tower else (tokens, {})
+
     @property
     def n_outputs(self) -> int:
         """How many logits it gives at a token."""
@@ -173,11 +192,11 @@ class Model(Remembering, ABC):
     @cached_property
     def blocks(self) -> Blocks:
         with self.in_use():  # so that its views of the weights are constants
-            return Blocks(self.own)
+            return Blocks(self.own, self.tower)
 
     @property
     def why_not_fast(self) -> str | None:
-        if (kind := self.own.config.model_type) not in FAMILIES:
+        if (kind := family_name(self.own.config.to_dict())) not in FAMILIES:
             return f"it does not know the {kind} architecture"
         if getattr(self.own.config, "quantization_config", None):
             return "its weights are quantized"
@@ -229,7 +248,7 @@ class Model(Remembering, ABC):
 
     @property
     def _rope(self) -> dict[str, Any]:
-        return getattr(self.own.config, "rope_parameters", None) or {}
+        return getattr(self.own.config.get_text_config(), "rope_parameters", None) or {}
 
     @cached_property
     @torch.no_grad()
@@ -245,6 +264,8 @@ class Model(Remembering, ABC):
         self, stream: Float[Tensor, "prompts heads d"], tokens: Sequence[Sequence[int]]
     ) -> Float[Tensor, "prompts heads"]:
         """Return the mean logit of each prompt's tokens from a final stream, above the mean of all logits."""
+        if any(is_of_image(token) for some in tokens for token in some):
+            raise NotApplicable("An image's token is no word, so it has no logit.")
         weight = self.unembed.weight
         own = torch.stack([weight[list(some)].mean(0) for some in tokens])
         return torch.einsum(

@@ -31,6 +31,7 @@ class Chat:
     system: str | None = None
     prefill: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    template: str | None = None  # in place of the tokenizer's
     has_parts: bool = False  # whether the template takes a message as a list of parts, as those for images do
     with_image: bool = False  # before the words of the user's first message
 
@@ -135,12 +136,13 @@ class Chat:
 
     @cached_property
     def _template(self) -> str:
-        if not getattr(self.tokenizer, "chat_template", None):
+        if not (self.template or getattr(self.tokenizer, "chat_template", None)):
             raise InputError(
                 "The model's tokenizer has no chat template. Leave --chat out, or use an instruction model."
             )
         try:
-            template = _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), self.tokenizer.get_chat_template())
+            template = self.template or self.tokenizer.get_chat_template()
+            template = _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), template)
         except ValueError as error:  # it has several, and none is the default
             raise InputError(f"--chat: the model's chat template cannot be used: {error}") from error
         for name in self.options:

@@ -147,6 +147,7 @@ class Encoder:
         if not (self._chat and messages and (prompt := self._generation_prompt(self._chat, messages, text))):
             return text
         tokens, labelled = self.tokens(prompt), max(text.positions.values(), default=-1) + 1
+        tokens = (*text.tokens[:1], *self._without_bos(tokens)) if self.bos else tokens
         if tokens[:labelled] != text.tokens[:labelled]:
             raise InputError("The chat template moves the labelled words when it asks for a response. Drop the labels.")
         if len(tokens) > self._context:

@@ -13,7 +13,10 @@ _LABELS_LISTED = 40
 
 def check_fit(pair: Pair, model: Interface) -> None:
     if pair.pictures and not model.reads_images:
-        raise InputError(f"{pair.where} has an image, and {model.name} reads none. Choose a --model that does.")
+        raise InputError(
+            f"{pair.where} has an image, and {model.name} is given none. Images are read by SmolVLM, LLaVA, Gemma 3, "
+            "Qwen2.5-VL, Qwen3-VL and ViT. If the column holds no images, rename it."
+        )
     if not model.reads_text and (pair.clean or pair.twin or not pair.pictures):
         raise InputError(f"{pair.where}: {model.name} reads an image and no text. Give the column image, and no clean.")
     if pair.second_texts and not (model.is_encoder and model.reads_text):

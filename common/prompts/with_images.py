@@ -27,6 +27,9 @@ class Viewer(Protocol):
     placeholder: str  # the text that stands for an image, and which it expands
     opening: str  # the placeholder with any tokens that belong around it
 
+    @property
+    def chat_template(self) -> str | None: ...
+
     def layout(self, picture: Picture) -> Layout: ...
 
 
@@ -81,7 +84,7 @@ class ImageEncoder(Encoder):
         check_alike(layouts, pair.where)
         is_typed = placeholder in str(pair.clean)
         if self._chat:
-            pair = replace(self._chat, with_image=not is_typed).wrapped(pair, self._spans)
+            pair = self._with_image(self._chat, is_typed).wrapped(pair, self._spans)
         sides = []
         for text, places, layout in zip(pair.whole_texts, (pair.positions, pair.twin_positions), layouts, strict=True):
             places = {label: self._as_characters(place, text, label, pair) for label, place in places.items()}
@@ -93,6 +96,10 @@ class ImageEncoder(Encoder):
             sides.append((text.replace(placeholder, self._character(layout)), places))
         (clean, own), (twin, other) = sides
         return replace(pair, clean=clean, twin=twin, positions=own, twin_positions=other, n_tokens=None)
+
+    def _with_image(self, chat: Chat, is_typed: bool) -> Chat:
+        """The tokenizer's own template may be one for text alone."""
+        return replace(chat, template=self._viewer.chat_template, with_image=not is_typed)
 
     def _as_characters(self, place: Place, text: str, label: str, pair: Pair) -> Place:
         """A number counts the tokens that were typed, and not those of the image."""
@@ -107,7 +114,7 @@ class ImageEncoder(Encoder):
         if (layout := self.layout_of(text)) is None:
             return chat.generation_prompt(messages)
         is_typed = any(self._viewer.placeholder in message.content for message in messages)
-        prompt = replace(chat, with_image=not is_typed).generation_prompt(messages)
+        prompt = self._with_image(chat, is_typed).generation_prompt(messages)
         return prompt and prompt.replace(self._viewer.placeholder, self._character(layout))
 
     def _spans(self, text: str) -> Spans:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .vision_families import VISION_FAMILIES
+
 ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert", "vit")  # as a config's model_type names them
 ENCODERS_IN_WORDS = "a BERT, RoBERTa, XLM-R, DistilBERT or ViT"
 
@@ -26,7 +28,7 @@ class Interface:
 def interface_of(name: str, config: Mapping[str, Any]) -> Interface:
     """Read a Hugging Face config, whose `architectures` name the model's class."""
     if not is_of_an_encoder(config):
-        return Interface(name, reads_images=bool(config.get("vision_config")))
+        return Interface(name, reads_images=config.get("model_type") in VISION_FAMILIES)
     kind, is_of_text = "".join(config.get("architectures") or ()), config["model_type"] != "vit"
     if kind.endswith(("ForSequenceClassification", "ForImageClassification")):
         names = {int(number): str(label) for number, label in (config.get("id2label") or {}).items()}

@@ -16,6 +16,7 @@ from circuit_assay.common.interventions import Intervention, Source
 from circuit_assay.common.models.loading import borrow, load_model
 from circuit_assay.common.prompts.pairs import Pair
 from circuit_assay.common.runs import Run
+from circuit_assay.common.settings import Settings
 from testbed import tiny
 from testbed.planted import claim
 from tests.helpers import MIXED, experiment, own_log_probs, own_scores, result_of, scores
@@ -157,7 +158,7 @@ def test_each_continuation_counts_once(tiny_model, own):
 
 
 def test_without_wrong_answers_the_model_is_right_where_greedy_decoding_is(tiny_model, own):
-    model, encoder = own("llama"), encoder_for(tiny_model("llama"), None)
+    model, encoder = own("llama"), encoder_for(tiny_model("llama"), Settings())
     with torch.no_grad():
         ranked = [model(torch.tensor([encoder.encode(p).clean.tokens])).logits[0, -1].topk(2).indices for p in MIXED]
     pairs = [

@@ -168,6 +168,8 @@ def by_token(engine: Engine, rows: Rows, latents: Sequence[Latent]) -> dict[int,
         for source in (engine.clean, engine.twin):
             record = engine.record(batch, source)
             tokens, values = record.batch.tokens(source), engine.values(record, type(latents[0]))
+            if engine.model.tower:  # those of all images count as one
+                tokens = tokens.masked_fill(tokens < 0, engine.model.own.config.image_token_id)
             has_bos = (tokens[:, 0] == engine.model.tokenizer.bos_token_id).long().cpu().numpy()
             places = _surveyed(engine, record.batch, has_bos)
             columns = [_of(latent, values).cpu()[places.cpu()] for latent in latents]

@@ -44,8 +44,8 @@ def taps_of(family: Family, layer: int) -> tuple[Taps, Taps]:
 class WrappedEncoder(Wrapped):
     """Its `bridge` is the `EncoderModel` itself."""
 
-    def run(self, tokens: Int[Tensor, "rows width"], hooks: Iterable[Hook] = ()) -> HookedPass:
-        return _EncoderPass(self, tokens, hooks)
+    def run(self, tokens: Int[Tensor, "rows width"], hooks: Iterable[Hook] = (), **inputs: Any) -> HookedPass:
+        return _EncoderPass(self, tokens, hooks, **inputs)
 
     def down_weight(self, layer: int) -> Tensor:
         weight: Tensor = self.bridge.part(layer, self.bridge.family.down).weight.T

@@ -87,7 +87,7 @@ def _classifier(name: str, entailment: int, settings: Settings, reporter: Report
 
 def _prompted(settings: Settings, reporter: Reporter) -> Loaded:
     model = load_model(settings.model, revision=settings.revision, dtype=settings.dtype, device=settings.device)
-    encoder = encoder_for(model, settings.bos)
+    encoder = encoder_for(model, settings)
     for caveat in (caveats := model_caveats(model, encoder)):
         reporter.notice(caveat)
 

@@ -1,0 +1,1 @@
+"""How images reach a model: through its own processor, and in a decoder through its own vision tower."""
