@@ -48,8 +48,9 @@ class Positions:
         """Return the candidate that a label means, however it is spelt."""
         return self.candidates.get(self.spans(label))
 
-    def is_last(self, label: str) -> bool:
-        return any(example.clean.position(label) == len(example.clean.tokens) - 1 for example in self.examples)
+    def is_scored(self, label: str) -> bool:
+        texts = (example.clean for example in self.examples)
+        return any(text.position(label) == text.position(text.scored_at) for text in texts)
 
 
 @dataclass(frozen=True)
@@ -134,11 +135,11 @@ class Placements:
         return moving, _Row([one for one in others if one in moving.values()], others)
 
     def _is_dead(self, stand_ins: Mapping[Member, Member], labels: Mapping[str, str]) -> bool:
-        """The last mixer and later MLPs act only at the last token. Elsewhere they would flatter any claim."""
+        """The last mixer and later MLPs act only at the scored token. Elsewhere they would flatter any claim."""
         if not all(node >= self._graph.heads[-1] for node in stand_ins.values()):
             return False
         sites = self._circuit.sites(self._moving)
-        return all(at and not self._positions.is_last(labels.get(at, at)) for _, at in sites)
+        return all(at and not self._positions.is_scored(labels.get(at, at)) for _, at in sites)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -5,8 +5,8 @@ import numpy as np
 from ..circuits.circuit import Role
 from ..errors import NotApplicable
 from ..experiment.experiment import Experiment
-from ..prompts.pairs import START
-from ..prompts.positions import aligned_positions
+from ..prompts.pairs import CLS, MASK, START
+from ..prompts.positions import aligned_positions, shared_labels
 from ..stats.estimates import Estimate, Sample, across
 from ..units.graph import LOGITS, Node
 
@@ -80,9 +80,13 @@ def _copied(experiment: Experiment, label: str) -> str | None:
 
 
 def attention_positions(experiment: Experiment) -> list[str]:
-    """List the labelled positions or, if there is none, the last tokens."""
+    """List the labelled positions and, if the user has given none, the last tokens. The first token is left out."""
     labels = aligned_positions(experiment.examples, labelled_only=True)
-    labels = labels if len(labels) > 1 else aligned_positions(experiment.examples)[-_UNLABELLED:]
+    if len(labels) == 1 or (
+        experiment.model.interface.is_encoder and {*shared_labels(experiment.examples)} <= {CLS, MASK}
+    ):
+        every = aligned_positions(experiment.examples)
+        labels = [label for label in every if label in labels or label in every[-_UNLABELLED:]]
     return [label for label in labels if label != START and any(e.clean.position(label) for e in experiment.examples)]
 
 

@@ -26,9 +26,9 @@ _SINGLE_PROMPTS, _SINGLE_TOKENS = 2, 32
 def measure(experiment: Experiment) -> Measurement:
     heads = _attending_heads(experiment)
     positions, links = _links_of(experiment)
-    first_token = positions[0]
+    firsts = {label for label in positions if not any(e.clean.position(label) for e in experiment.examples)}
     names = [f"{query}→{key}" for query, key in links]
-    telling = [column for column, (query, key) in enumerate(links) if key not in (query, first_token)]
+    telling = [column for column, (query, key) in enumerate(links) if key != query and key not in firsts]
     if not telling:
         raise NotApplicable("The prompts have only one position in common. Label some, with columns position:LABEL.")
     every = _mean_attention(experiment, heads, links)
@@ -62,6 +62,8 @@ def _attending_heads(experiment: Experiment) -> list[Node]:
 def _links_of(experiment: Experiment) -> tuple[list[str], list[tuple[str, str]]]:
     """Return the positions, starting with the first token, and each pair of a query and a key that it can see."""
     examples, labels = experiment.examples, operations.attention_positions(experiment)
+    if experiment.model.interface.labels:  # a classifier is read at its first token
+        labels = [experiment.prompts.scored_at, *labels]
     indices = {label: [example.clean.position(label) or 0 for example in examples] for label in (START, *labels)}
     links = [
         (query, key)

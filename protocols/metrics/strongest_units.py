@@ -12,6 +12,7 @@ promotes directly may say little.
 Source: Marks et al. 2025; Geva et al. 2022.
 """
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -59,7 +60,7 @@ def _fires_on(experiment: Experiment, units: list[Latent]) -> dict[Latent, list[
     means = by_token(experiment.engine, experiment.rows, units)
     tokens, table = np.array(list(means)), np.stack(list(means.values()), axis=1)
     tops = (np.argsort(-row, kind="stable")[: min(_TOKENS, (row > 0).sum())] for row in table)
-    return {unit: _names(experiment, tokens[top].tolist()) for unit, top in zip(units, tops, strict=True)}
+    return {unit: _names(experiment.prompts.decode, tokens[top]) for unit, top in zip(units, tops, strict=True)}
 
 
 def _promotes(experiment: Experiment, units: list[Latent]) -> dict[Latent, list[str]]:
@@ -71,12 +72,12 @@ def _promotes(experiment: Experiment, units: list[Latent]) -> dict[Latent, list[
         for unit in (unit for unit in units if unit.number != ERROR):
             logits = direct_logits(experiment.engine, unit)[: len(experiment.model.tokenizer)]
             top = np.argsort(-logits, kind="stable")[:_TOKENS]
-            found[unit] = _names(experiment, top[logits[top] > 0].tolist())
+            found[unit] = _names(experiment.prompts.encoder.answer_text, top[logits[top] > 0])
     return found
 
 
-def _names(experiment: Experiment, tokens: list[int]) -> list[str]:
-    return [repr(experiment.model.tokenizer.decode([token])) for token in tokens]
+def _names(spelt: Callable[[tuple[int, ...]], str], tokens: Iterable[int]) -> list[str]:
+    return [repr(spelt((int(token),))) for token in tokens]
 
 
 if __name__ == "__main__":

@@ -4,10 +4,12 @@ import json
 import random
 
 import pytest
+import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
+import circuit_assay
 from circuit_assay.common.errors import InputError
 from circuit_assay.common.evaluation.running.runner import run
 from circuit_assay.common.evaluation.scripts import find_script
@@ -16,13 +18,15 @@ from circuit_assay.common.settings import Settings
 from circuit_assay.protocols.studies.nli_effects.effects import draw_variants, effects
 from circuit_assay.protocols.studies.nli_effects.items import (
     Context,
+    Input,
     WordPair,
     built_in_contexts,
     built_in_word_pairs,
     read_contexts,
     read_word_pairs,
 )
-from testbed import tiny
+from circuit_assay.protocols.studies.nli_effects.predictors import load_predictor
+from testbed import tiny, tiny_encoders
 from tests.helpers import settings_with
 
 PARTS = ["context", "words"]
@@ -120,3 +124,38 @@ def test_a_causal_model_is_prompted(tiny_folder):
     report = run(find_script("nli_effects"), Settings(tiny_folder("llama"), n_prompts=5), Reporter())
     assert [(r.outcome, r.n_prompts) for r in report.results] == [("report", 5)] * 2
     assert report.provenance.backend == "fast"
+
+
+def test_an_encoder_predicts_as_its_own_forward_pass_and_its_interventions_become_prompts(tmp_path):
+    model, tokenizer = tiny_encoders.build("bert", id2label=dict(enumerate(["neutral", "entailment", "contradiction"])))
+    (tmp_path / "c.csv").write_text("context,monotonicity\nthe {x} was a good film,up\ni liked a {x},down")
+    (tmp_path / "w.csv").write_text(
+        "premise,hypothesis,relation\nfilm,show,narrower\nshow,film,broader\nfilm,meal,none"
+    )
+    contexts, pairs = read_contexts(tmp_path / "c.csv"), read_word_pairs(tmp_path / "w.csv")
+    inputs = [Input(context, words) for context in contexts for words in pairs]
+
+    def leads():
+        logits = torch.cat([model(**tokenizer(*item.sentences, return_tensors="pt")).logits for item in inputs])
+        return logits[:, 1] - logits[:, [0, 2]].amax(1)
+
+    model.classifier.bias.data[1] -= leads().detach().sort().values[2:4].mean()  # so that half are called entailed
+    folder = tiny_encoders.save((model, tokenizer), tmp_path / "m")
+    loaded = load_predictor(Settings(folder), Reporter())
+    assert (loaded.provenance.backend, loaded.predict(inputs)) == ("hooks", (leads() > 0).tolist())
+
+    files = {"contexts": tmp_path / "c.csv", "word_pairs": tmp_path / "w.csv", "save_prompts": tmp_path / "out"}
+    circuit_assay.run("nli_effects", model=folder, **files)
+    subject = circuit_assay.experiment(model=folder, prompts=tmp_path / "out" / "context_effect.jsonl", heads="L0H0")
+    by_tokens = {tuple(tokenizer(*item.sentences).input_ids): item for item in inputs}
+    assert len(subject.examples) == 4
+    for example in subject.examples:
+        base, changed = by_tokens[example.clean.tokens], by_tokens[example.twin.tokens]
+        assert base.words == changed.words and base.entailed != changed.entailed
+        assert (example.answers if base.entailed else example.wrong_answers) == ((1,),)
+        for text, item in ((example.clean, base), (example.twin, changed)):
+            slot = item.context.text.split().index("{x}")
+            assert (text.position("premise_word"), text.position("hypothesis_word")) == (
+                1 + slot,
+                text.position("sep") + 1 + slot,
+            )

@@ -1,6 +1,7 @@
 """Make a model predict entailment. A classifier uses its own labels, and a causal model is given a prompt."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from circuit_assay import Experiment
 from circuit_assay.common.engine.engine import Engine
-from circuit_assay.common.errors import InputError, NonFinite
+from circuit_assay.common.errors import InputError, ModelNotLoaded, NonFinite
 from circuit_assay.common.evaluation.results import Provenance
 from circuit_assay.common.evaluation.running.reports import provenance
 from circuit_assay.common.experiment.encoders import encoder_for, model_caveats
@@ -20,9 +21,11 @@ from circuit_assay.common.prompts.pairs import Pair, Score
 from circuit_assay.common.prompts.prompts import Prompts
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
+from circuit_assay.common.units.interface import interface_of, is_of_an_encoder
 
 from .effects import Predictor
 from .items import Input
+from .prompt_files import Asking
 
 _BATCH = 32
 # The two examples show the format, one with each answer, and use no monotonicity reasoning.
@@ -31,6 +34,7 @@ _PROMPT = (
     "Fact: It is raining.\nQuestion: Does it follow that: The train is late.\nAnswer: No\n\n"
     "Fact: {}\nQuestion: Does it follow that: {}\nAnswer:"
 )
+_PROMPTED = Asking(lambda *sentences: [_PROMPT.format(*sentences)], ("Yes",), ("No",))
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Loaded:
     """A predictor, and what a report says of its model."""
 
     predict: Predictor
+    asking: Asking
     provenance: Provenance
     caveats: list[str]
     bos_token: str | None = None
@@ -47,9 +52,17 @@ def load_predictor(settings: Settings, reporter: Reporter) -> Loaded:
     name = official_name(settings.model)
     with loading_errors(settings.model, settings.revision), located(name, settings.revision) as checkpoint:
         config = AutoConfig.from_pretrained(checkpoint.base, revision=checkpoint.revision, trust_remote_code=False)
-    if any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ()):
-        return _classifier(name, entailment_label(config.id2label, name), settings, reporter)
-    return _prompted(settings, reporter)
+    if not any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ()):
+        if interface_of(name, config.to_dict()).is_encoder:
+            raise InputError(f"{name} neither classifies texts nor answers a prompt. Choose an NLI classifier.")
+        return _on_engine(_PROMPTED, Score.LOGIT_DIFF, settings, reporter)
+    entailment, labels = entailment_label(config.id2label, name), config.id2label
+    others = tuple(label for number, label in labels.items() if number != entailment)
+    asking = Asking(lambda *sentences: sentences, (labels[entailment],), others)
+    if is_of_an_encoder(config.to_dict()):
+        with suppress(ModelNotLoaded):  # one that cannot be patched, as if it is quantized, can still predict
+            return _on_engine(asking, Score.MARGIN, settings, reporter)
+    return _classifier(name, entailment, asking, settings, reporter)
 
 
 def entailment_label(labels: dict[int, str], name: str) -> int:
@@ -59,7 +72,8 @@ def entailment_label(labels: dict[int, str], name: str) -> int:
     return found[0]
 
 
-def _classifier(name: str, entailment: int, settings: Settings, reporter: Reporter) -> Loaded:
+def _classifier(name: str, entailment: int, asking: Asking, settings: Settings, reporter: Reporter) -> Loaded:
+    """Serve a classifier in which no claim can be tested, such as BART, by its own forward pass."""
     device = choose_device(settings.device)
     with loading_errors(settings.model, settings.revision), located(name, settings.revision) as checkpoint:
         source = {"revision": checkpoint.revision, "trust_remote_code": False}
@@ -82,25 +96,25 @@ def _classifier(name: str, entailment: int, settings: Settings, reporter: Report
             done(len(batch) / len(ordered))
         return [answers[item] for item in inputs]
 
-    return Loaded(predict, provenance(commit_of(name, settings.revision), "transformers", str(device)), caveats)
+    return Loaded(predict, asking, provenance(commit_of(name, settings.revision), "transformers", str(device)), caveats)
 
 
-def _prompted(settings: Settings, reporter: Reporter) -> Loaded:
+def _on_engine(asking: Asking, score: Score, settings: Settings, reporter: Reporter) -> Loaded:
+    """The score is above 0 where the model answers that an input is entailed."""
     model = load_model(settings.model, revision=settings.revision, dtype=settings.dtype, device=settings.device)
     encoder = encoder_for(model, settings)
     for caveat in (caveats := model_caveats(model, encoder)):
         reporter.notice(caveat)
 
-    def prompts_of(texts: Iterable[str]) -> Prompts:
-        examples = [encoder.encode(Pair(text, text, ("Yes",), ("No",))) for text in texts]
-        return Prompts("nli", examples, Score.LOGIT_DIFF, encoder)
+    def prompts_of(texts: Iterable[Sequence[str]]) -> Prompts:
+        pairs = (Pair(one, one, asking.entailed, asking.others, second_texts=(*more, *more)) for one, *more in texts)
+        return Prompts("nli", list(map(encoder.encode, pairs)), score, encoder)
 
-    first = Engine.start(model, prompts_of(["Answer:"]), settings.backend, settings.batch_size, reporter)
+    first = Engine.start(model, prompts_of([["Answer:"]]), settings.backend, settings.batch_size, reporter)
 
     def predict(inputs: Sequence[Input]) -> list[bool]:
-        engine = first.on(prompts_of(_PROMPT.format(*item.sentences) for item in inputs))
+        engine = first.on(prompts_of(asking.texts(*item.sentences) for item in inputs))
         return list(Experiment(engine, settings).clean.score.positive.values)
 
-    return Loaded(
-        predict, provenance(model.revision, first.backend.name, str(model.device)), caveats, encoder.bos_token
-    )
+    about = provenance(model.revision, first.backend.name, str(model.device))
+    return Loaded(predict, asking, about, caveats, encoder.bos_token)

@@ -10,14 +10,17 @@ from circuit_assay.common.evaluation.evaluate import Evaluation, attempted, fill
 from circuit_assay.common.evaluation.quantities import Quantities
 from circuit_assay.common.evaluation.running.cache import Entry
 from circuit_assay.common.evaluation.running.evaluator import Evaluator
+from circuit_assay.common.files.text import write_output
 from circuit_assay.unstable import MetricResult, coded
 
 from .effects import Changed, Predictor, Variants, draw_variants, effects
 from .items import built_in_contexts, built_in_word_pairs, read_contexts, read_word_pairs
+from .prompt_files import as_json_lines
 
 DEFAULT_INPUTS = 100
 CONTEXTS = Option("Your own contexts: a table with the columns context and monotonicity.")
 WORD_PAIRS = Option("Your own word pairs: a table with the columns premise, hypothesis and relation.")
+SAVE = Option("A folder in which each effect's interventions are saved as a file for --prompts.", kind="output_folder")
 
 _PARTS: dict[Changed, tuple[str, str]] = {
     "context": ("context_effect", "The effect of the context, through its monotonicity and through its wording"),
@@ -29,6 +32,7 @@ def entries(
     evaluator: Evaluator,
     contexts: Annotated[Path | None, CONTEXTS] = None,
     word_pairs: Annotated[Path | None, WORD_PAIRS] = None,
+    save_prompts: Annotated[Path | None, SAVE] = None,
 ) -> list[Entry]:
     settings, reporter = evaluator.settings, evaluator.reporter
     sentences = read_contexts(contexts, settings.encoding) if contexts else built_in_contexts()
@@ -43,6 +47,8 @@ def entries(
     for number, (part, (name, title)) in enumerate(_PARTS.items(), 1):
         reporter.stage(name)
         drawn = draw_variants(part, sentences, pairs, settings.n_prompts or DEFAULT_INPUTS, settings.seed)
+        if save_prompts and drawn:
+            write_output(save_prompts / f"{name}.jsonl", as_json_lines(drawn, model.asking), "--save-prompts")
         blank = MetricResult(
             metric=name,
             id=f"NLI.{number}",
