@@ -26,7 +26,7 @@ from circuit_assay.common.files.documents import field_name
 from circuit_assay.common.files.text import NotWritten, write_output
 from circuit_assay.common.levels import level_for
 from circuit_assay.common.levels.ranking import Kinship
-from circuit_assay.common.methods import alignment, interchange, maps, operations, references, supernodes
+from circuit_assay.common.methods import alignment, blocking, interchange, maps, operations, references, supernodes
 from circuit_assay.common.methods.attributions import Attributions, GradientAt
 from circuit_assay.common.methods.parts import MOST_UNITS, Parts, strongest
 from circuit_assay.common.methods.phrases import strength
@@ -108,6 +108,7 @@ __all__ = [
     "alone",
     "as_found_on",
     "attributions",
+    "blocking",
     "choose_claim",
     "coded",
     "compare",

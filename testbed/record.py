@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import circuit_assay
-from testbed import ROOT, planted, planted_graph, relay, tiny
+from testbed import ROOT, planted, planted_graph, planted_knockout, relay, tiny
 from testbed import record_inputs as inputs
 from testbed.record_inputs import EXACT
 
@@ -120,6 +120,17 @@ def of_responses() -> Entries:
     yield from run("added direction", "responses", **flags, **vector, strength=0.5)
 
 
+def of_knockouts() -> Entries:
+    flags = {"model": planted_knockout.build().save("model"), "prompts": planted_knockout.rows(16, 0)} | EXACT
+    yield from run("roles", "knockout", **flags, circuit=planted_knockout.claim(), n_null=19)
+    yield from run("a key", "knockout", **flags, heads="L1H0,L2H3", key="pair", n_null=3, backend="hooks")
+    yield from run("planted", "knockout_map", **flags, window=1)
+    flags = inputs.set_up("llama")
+    yield from run("random", "knockout_map", **flags, window=2, query="end-1")
+    flags |= {"max_new_tokens": 4, "match": "a", "n_null": 3}
+    yield from run("blocked", "responses", **flags, heads="L0H0,L1H2", key="unlabelled")
+
+
 def of_graphs() -> Entries:
     planted_graph.save_transcoder(Path("transcoder"))
     flags = {"model": planted_graph.build().save("model"), "dictionary": "t=transcoder", "n_null": 19} | EXACT
@@ -140,6 +151,7 @@ PARTS: dict[str, Callable[[], Entries]] = {
     "directions": of_directions,
     "responses": of_responses,
     "graphs": of_graphs,
+    "knockouts": of_knockouts,
 }
 
 

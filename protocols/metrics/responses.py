@@ -1,9 +1,9 @@
 """Generated responses, with and without the claim
 
 The model answers each prompt twice: as it is, and with the claim ablated or, with --strength, with its directions
-added. The edit stays on for every new token. A judge scores each text: --match or --judge. The value is the change in
-the judge's mean. With no judge there is no value, and the texts are shown all the same. The prompts need no twins and
-no answers.
+added. With --key or --query, its heads' attention is blocked instead, as in `knockout`. The edit stays on for every new
+token. A judge scores each text: --match or --judge. The value is the change in the judge's mean. With no judge there is
+no value, and the texts are shown all the same. The prompts need no twins and no answers.
 
 Establishes: that the edit changes this behaviour in whole responses, and more than random claims of the same shape do.
 A random direction is ablated or added as strongly as does the claim's damage.
@@ -30,9 +30,13 @@ def measure(
     temperature: texts.Temperature = 0.0,
     match: judges.Match = None,
     judge: judges.JudgeName = None,
+    key: edits.Key = None,
+    query: edits.Query = None,
 ) -> Measurement:
     asking = texts.Asking.of(experiment, match, judge, max_new_tokens, temperature)
     edit = edits.Treatment(experiment, ablation) if strength is None else edits.Treatment(experiment, None, strength)
+    if key or query:
+        edit = edits.Blocking(experiment, None, query=query, key=key)
     patched = edit.responses(experiment, asking)
     details = {
         "changed": (changed := patched.changed),

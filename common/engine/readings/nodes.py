@@ -1,6 +1,6 @@
 """Per-prompt readings other than the score: streams, outputs, attention and what heads write."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -45,12 +45,14 @@ def outputs(engine: Engine, rows: Rows, run: Intervention, point: HookPoint, at:
     return engine.per_prompt(rows, read)
 
 
-def _patterns(engine: Engine, batch: Batch, layers: Iterable[int], queries: Tensor) -> dict[int, Tensor]:
-    """Return each layer's attention from the tokens at some places, as (*queries, heads, keys)."""
+def _patterns(
+    engine: Engine, batch: Batch, layers: Iterable[int], queries: Tensor, kept: Callable[[Tensor], Tensor] = torch.clone
+) -> dict[int, Tensor]:
+    """Return what is `kept` of each layer's attention from some places, which is (queries, heads, keys)."""
     found, points = {}, set(map(Signal.PATTERN.at, layers))
 
     def keep(layer: int, pattern: Tensor, places: Tensor) -> Tensor:
-        found[layer] = upcast(pattern[torch.searchsorted(places, queries).to(pattern.device)]).to(batch.device)
+        found[layer] = kept(upcast(pattern[torch.searchsorted(places, queries).to(pattern.device)]).to(batch.device))
         return pattern
 
     engine.backend.forward(batch, [Hook(point, partial(keep, point.layer)) for point in points])
@@ -62,18 +64,31 @@ def _patterns(engine: Engine, batch: Batch, layers: Iterable[int], queries: Tens
 def attention(engine: Engine, rows: Rows, links: Sequence[tuple[str, str]]) -> NDArray[np.floating]:
     """Return the attention from each link's first label to its second, as (prompts, links, all heads).
 
-    A head that does not attend gets 0.
+    It is the sum over a key's tokens, and the mean over a query's. A head that does not attend gets 0.
     """
     graph = engine.model.graph
     columns, queries = [n for n, node in enumerate(graph.heads) if graph.attends(node)], sorted({q for q, _ in links})
+    for query in (q for q in queries if not all(engine.examples[row].clean.tokens_at(q) for row in rows)):
+        raise NotApplicable(f"In some prompts, {query} has no token from which attention could be read.")
 
     def read(batch: Batch) -> torch.Tensor:
+        places, own_rows = [batch.prompt_places(at=query) for query in queries], list(batch.row_of_prompt.values())
+        keys = torch.stack([batch.mask(key).view(-1, batch.width)[own_rows] for _, key in links])
+        keys &= batch.tensor(np.arange(batch.width) <= batch.ends[own_rows, None])
+
+        def of_links(pattern: Tensor) -> Tensor:
+            """Each layer is summed at once, since a wide query's patterns in all layers could fill the memory."""
+            parts = zip(pattern.split(list(map(len, places))), places, strict=True)
+            means = [
+                batch.sum_per_prompt(p, at) / batch.sum_per_prompt(p.new_ones(len(p), 1, 1), at) for p, at in parts
+            ]
+            own = (means[queries.index(query)] for query, _ in links)
+            return torch.stack([(mean * key[:, None]).sum(-1) for mean, key in zip(own, keys, strict=True)], dim=1)
+
         layers = (graph.heads[column].layer for column in columns)
-        patterns = _patterns(engine, batch, layers, torch.stack(list(map(batch.places, queries))))
-        every, prompts = torch.cat(list(patterns.values()), dim=2), batch.tensor(np.arange(len(batch.indices)))
-        found = every.new_zeros(len(prompts), len(links), len(graph.heads))
-        weights = [every[queries.index(query), prompts, :, batch.places(key) % batch.width] for query, key in links]
-        found[..., columns] = torch.stack(weights, dim=1)
+        every = torch.cat(list(_patterns(engine, batch, layers, torch.cat(places), of_links).values()), dim=2)
+        found = every.new_zeros(len(own_rows), len(links), len(graph.heads))
+        found[..., columns] = every
         return found
 
     return engine.per_prompt(rows, read, cost=2)

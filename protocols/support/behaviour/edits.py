@@ -11,7 +11,7 @@ from circuit_assay.common.errors import NonFinite
 from circuit_assay.common.evaluation.null import random_circuits_at
 from circuit_assay.common.memo import remembered
 from circuit_assay.common.settings import Settings
-from circuit_assay.unstable import Direction, InputError, Run
+from circuit_assay.unstable import Direction, InputError, Run, blocking
 
 from .damage import Dial, as_made, damage_of, matched
 from .texts import Asking, Responses
@@ -102,6 +102,29 @@ class Treatment:
         return lambda indices: list(map(tried, self.controls(indices)))
 
 
+@dataclass(frozen=True)
+class Blocking(Treatment):
+    """A claim whose heads cannot attend to a key. A block from the prompt's end holds for every new token too."""
+
+    query: str | None = None
+    key: str | None = None
+
+    def __str__(self) -> str:
+        return f"kept from attending {blocking.in_words(self._blocks)}"
+
+    @property
+    def _blocks(self) -> list[blocking.Block]:
+        if (level := self.claim.level.name) != "heads":
+            raise NotApplicable(f"Only heads can be kept from attending, and this is a claim of {level}. Give --heads.")
+        return blocking.claimed_blocks(self.claim, self.query, self.key)
+
+    def responses(self, on: Experiment, asking: Asking) -> Responses:
+        return Responses(on, asking, blocking.blocked(on, self._blocks))
+
+    def known_damage(self) -> None:
+        """Unrelated text does not have the key."""
+
+
 @remembered
 def _sizes(engine: "Engine", *edit: object) -> dict[tuple[Site, ...], float]:
     return {}
@@ -130,9 +153,19 @@ def claimed_strength(experiment: Experiment, given: float | None) -> float | Non
 
 
 def _check_steers_alone(strength: float, settings: Settings, metrics: Collection[str]) -> None:
-    is_ablated = any(option.name == "ablation" and option.value != "zero" for option in settings.options)
-    if is_ablated and set(metrics) == {"responses"}:
+    if _is_ablated(settings) and set(metrics) == {"responses"}:
         raise InputError("--strength steers, and --ablation ablates. Give one of them.")
+
+
+def _check_blocks_alone(label: str, settings: Settings, metrics: Collection[str]) -> None:
+    is_steered = any(option.name == "strength" for option in settings.options)
+    if (is_steered or _is_ablated(settings)) and set(metrics) == {"responses"}:
+        other = "--strength steers" if is_steered else "--ablation ablates"
+        raise InputError(f"--key and --query block attention, and {other}. Give one of them.")
+
+
+def _is_ablated(settings: Settings) -> bool:
+    return any(option.name == "ablation" and option.value != "zero" for option in settings.options)
 
 
 def _fits_directions(strength: float, experiment: Experiment) -> None:
@@ -148,3 +181,5 @@ Strength = Annotated[
     float | None,
     Option("Add this multiple of the claim's directions.", check=_check_steers_alone, fits=_fits_directions),
 ]
+Key = Annotated[str | None, replace(blocking.KEY, check=_check_blocks_alone)]
+Query = Annotated[str | None, replace(blocking.QUERY, check=_check_blocks_alone)]
