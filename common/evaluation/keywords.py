@@ -30,7 +30,7 @@ _TAKEN = {
     *("help", "json", "out", "plot", "check", "debug", "quick", "tokenizer", "name", "what"),
     *("script", "script_file", "script_options", "circuits", "scores", "task_files", "in_memory", "bos_token"),
     *("sequential_null", "n_rows", "prompt_rows", "prompts_sha256", "files_sha256", "commits"),
-    *("contrast_rows", "implied"),
+    *("contrast_rows", "implied", "prompt_images"),
 }
 _SIMPLE = (bool, int, float, str, Path)
 _SETTINGS = TypeAdapter(Settings)

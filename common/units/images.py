@@ -5,9 +5,11 @@ by their tokens therefore tells two images apart, and only the model has to know
 """
 
 import hashlib
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from math import ceil, floor
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -43,6 +45,13 @@ class Picture:
         if _digest(image := self.opened()) != self.digest:
             raise InputError(f"{self.file} has changed since the prompts were read. Start again.")
         return image
+
+    def thumbnail(self, side: int, part: "Box | None" = None) -> str:
+        """Return a small JPEG as base64, which a result can hold."""
+        image = self.read().crop(part) if part else self.read()
+        image.thumbnail((side, side))
+        image.save(content := BytesIO(), "JPEG", quality=85, comment=b"")
+        return b64encode(content.getvalue()).decode()
 
 
 class Box(NamedTuple):

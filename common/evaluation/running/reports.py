@@ -17,6 +17,8 @@ from .config import config_of
 from .fingerprints import LIBRARIES, of_code, version_of
 from .shortcut import without_opened_null
 
+_IMAGES_SHOWN, _IMAGE_SIDE = 6, 112  # rows, and pixels
+
 
 class Measured(NamedTuple):
     """A metric or a protocol on one task, or a whole study."""
@@ -93,6 +95,10 @@ def _about_inputs(settings: Settings, inputs: Inputs, script: Script) -> dict[st
         about["prompt_rows"] = inputs.prompt_rows
     if given.contrast:
         about["contrast_rows"] = inputs.contrast_rows
+    if pairs := [pair for pair in inputs.specs[0].pairs or () if pair.pictures][:_IMAGES_SHOWN]:
+        about["prompt_images"] = [
+            [picture.thumbnail(_IMAGE_SIDE) for picture in dict.fromkeys(pair.pictures)] for pair in pairs
+        ]
     if implied := inputs.specs[0].implied:
         about["implied"] = dict(implied)
     if script.file:

@@ -8,7 +8,7 @@ from ...evaluation.scripts import appearance_of, in_protocols
 from ..groups import ResultGroup
 from .canvas import Plot
 from .diagram import circuit_diagram
-from .maps import by_position, heat_map
+from .maps import by_position, heat_map, on_image
 from .wiring import MOST_COLOURED, graph_around, layer_counts, wiring_diagram
 
 
@@ -20,7 +20,10 @@ def figures_of(group: ResultGroup) -> list[Plot]:
         if shown.figures:
             own += in_protocols(shown.figures)(result, group)
         elif grid and grid.axes and result.value is not None:
-            own.append(Plot.of(result, by_position if "panels" in result.quantities else heat_map))
+            drawn = {name for name, place in result.layout.items() if place.in_grid}
+            own.append(
+                Plot.of(result, on_image if "image" in drawn else by_position if "panels" in drawn else heat_map)
+            )
     plots = {plot.name: plot for plot in (*_of_claim(group, widths), *own)}
     if "supernodes" in plots:  # which are the claim's roles
         plots.pop("circuit", None)

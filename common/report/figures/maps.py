@@ -1,7 +1,9 @@
 """Figures of results that have a grid of values. They are as wide as one column of a two-column paper."""
 
 import textwrap
+from base64 import b64decode
 from collections.abc import Sequence
+from io import BytesIO
 from math import ceil
 from typing import Any
 
@@ -10,6 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from ...evaluation.results import MetricResult
 from ..labels import plain
@@ -21,6 +24,21 @@ _MOST_TICKS, LONGEST = 24, 18
 def heat_map(result: MetricResult) -> Figure:
     figure = canvas(COLUMN if len(result.quantities["columns"]) <= _MOST_TICKS * 0.6 else TEXT_WIDTH, height_of(result))
     draw_grid(figure, figure.subplots(), result)
+    return figure
+
+
+def on_image(result: MetricResult) -> Figure:
+    """The first prompt's image is drawn twice: as it is, and pale under the map, whose colours its own would hide."""
+    figure, (n_rows, n_columns) = canvas(TEXT_WIDTH, 2.9), np.shape(result.quantities["values"])
+    with Image.open(BytesIO(b64decode(result.quantities["image"])), formats=["JPEG"]) as stored:
+        image = stored.convert("RGB")
+    plain_axes, axes = figure.subplots(1, 2)
+    extent, aspect = (-0.5, n_columns - 0.5, n_rows - 0.5, -0.5), (image.height / n_rows) / (image.width / n_columns)
+    plain_axes.imshow(image, extent=extent, aspect=aspect)
+    plain_axes.set_title("the first prompt's image", fontsize=SMALL + 1, loc="left")
+    plain_axes.set_axis_off()
+    axes.imshow(image.convert("L"), cmap="gray", vmin=-255, vmax=255, extent=extent, aspect=aspect)
+    draw_grid(figure, axes, result)
     return figure
 
 
