@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ..errors import InputError
 from ..prompts.chat import Chat
 from ..prompts.encoding import Encoder
 from ..prompts.named_options import named_options
+from ..prompts.patches import PatchEncoder
 from ..prompts.whole_texts import WholeTextEncoder
 from ..prompts.with_images import ImageEncoder
 from ..settings import Settings
 from ..units.interface import Interface
 
 if TYPE_CHECKING:
+    from ..models.encoders.patches import PatchModel
     from ..models.model import Model
 
 
@@ -51,10 +53,12 @@ def encoder_for(model: "Model", settings: Settings) -> Encoder:
     if bos and (model.tokenizer.bos_token_id or 0) >= model.vocabulary:
         raise InputError(f"{model.name} has no BOS token, nor one to stand in for it. Use --no-bos.")
     kind: Callable[..., Encoder] = WholeTextEncoder if model.interface.is_encoder else Encoder
-    if model.tower and model.has_tokenizer:
+    options = named_options(settings.processor_option, "processor_option")
+    if not model.interface.reads_text:
+        kind = partial(PatchEncoder, layout=partial(cast("PatchModel", model).layout, options=options))
+    elif model.tower and model.has_tokenizer:
         from ..models.vision.viewer import ProcessorViewer
 
-        options = named_options(settings.processor_option, "processor_option")
         kind = partial(
             ImageEncoder, viewer=ProcessorViewer(model.processor, options, model.own.config, model.tokenizer)
         )

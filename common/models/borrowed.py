@@ -79,6 +79,8 @@ class Borrowed:
     @torch.no_grad()
     def _logits_now(self) -> Tensor:
         theirs = self._theirs
+        if getattr(theirs, "main_input_name", None) == "pixel_values":
+            return self._logits_of_an_image()
         if is_hugging_face := isinstance(theirs, PreTrainedModel):
             config = theirs.config.get_text_config()
             limits = config.vocab_size, getattr(config, "max_position_embeddings", _TRIAL_TOKENS)
@@ -89,6 +91,13 @@ class Borrowed:
             tokens = torch.arange(min(_TRIAL_TOKENS, *limits), device=next(theirs.parameters()).device)
             output = theirs(tokens[None], use_cache=False)
         logits: Tensor = output.logits if is_hugging_face else output
+        return logits
+
+    def _logits_of_an_image(self) -> Tensor:
+        patches = self._theirs.get_input_embeddings()
+        pixels = torch.ones(1, patches.num_channels, *patches.image_size, device=self._theirs.device)
+        with usual_modes(), self.in_use():
+            logits: Tensor = self._theirs(pixels).logits
         return logits
 
     @torch.no_grad()

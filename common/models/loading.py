@@ -76,17 +76,18 @@ def _loaded(
         if check and config:
             check(interface)
         with loading_errors(name, revision):
+            is_known = _is_known(config) and not stays_quantized(config.get("quantization_config"))
             if interface.is_encoder:
-                return loaded_encoder(interface, checkpoint, commit_of(official, revision), dtype, device)
-            if is_known := _is_known(config) and not stays_quantized(config.get("quantization_config")):
+                model: Model = loaded_encoder(interface, checkpoint, commit_of(official, revision), dtype, device)
+            elif is_known:
                 own, tokenizer, caveats = _of_known_family(checkpoint, config["model_type"], dtype, device)
             else:
                 from .bridges import booted
 
                 bridge, own, caveats = booted(checkpoint, dtype, device)
         if is_known:
-            model: Model = FamilyModel(own, tokenizer, name, commit_of(official, revision), caveats)
-        else:
+            model = FamilyModel(own, tokenizer, name, commit_of(official, revision), caveats)
+        elif not interface.is_encoder:
             from .bridges import model_of
 
             model = model_of(bridge, name, revision=commit_of(official, revision), unwrapped=own, caveats=caveats)

@@ -13,12 +13,13 @@ from circuit_assay.common.errors import InputError
 from circuit_assay.common.interventions import Source
 from circuit_assay.common.models.quiet import quiet
 from testbed import tiny_encoders
-from testbed.tiny_encoders import TEXT_FAMILIES, text_rows
+from testbed.tiny_encoders import TEXT_FAMILIES, image_rows, text_rows
 from tests.helpers import as_given, near
 from tests.plain_encoders import PlainEncoder
+from tests.plain_hooks import Vector
 
 build = cache(tiny_encoders.build)
-KINDS = [(family, masked) for family in TEXT_FAMILIES for masked in (False, True)]
+KINDS = [(family, masked) for family in TEXT_FAMILIES for masked in (False, True)] + [("vit", False)]
 
 
 def started(parts, rows, **flags):
@@ -38,6 +39,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(("family", "masked"), KINDS)
 def test_patches_are_those_of_plain_hooks(family, masked, folder):
     rows = [row for row in text_rows(8, masked, paired=True) if "less" not in row["corrupt"]]
+    rows = image_rows(3) if family == "vit" else rows
     subject = circuit_assay.experiment(model=folder(family, masked), prompts=rows, heads="L0H1")
     plain = PlainEncoder(*build(family, masked), rows)
     assert values(subject, subject.clean) == near(plain.scores())
@@ -97,6 +99,49 @@ def test_blocked_attention_is_a_masked_token():
     assert values(subject, subject.clean.block(subject.graph.heads, query=None, key="word")) == near(expected)
 
 
+def test_a_box_holds_the_patches_that_it_covers():
+    rows = [row | {"position:right": "box(9, 0, 12, 5)"} for row in image_rows(3)]
+    subject, plain = started(build("vit"), rows), PlainEncoder(*build("vit"), rows)
+    for label, positions in (("word", [1]), ("right", [3, 6]), ("image", slice(1, None))):
+        patched = subject.clean.patch([Site("MLP0", label)], subject.twin)
+        assert values(subject, patched) == pytest.approx(plain.noised(plain.mlp(0), positions), abs=2e-5)
+    whole = subject.clean.patch([Site("embed", "word")], subject.twin)  # the twins differ nowhere else
+    assert values(subject, whole) == near(plain.scores(is_twin=True))
+
+
+def test_an_image_classifier_has_edges():
+    subject, plain = started(build("vit"), image_rows(3)), PlainEncoder(*build("vit"), image_rows(3))
+    head, layers = plain.head(0, 1), plain.layers
+    for edge, norm, projected in (
+        ("L0H1->L1H2.q", layers[1].layernorm_before, plain.query(1, 2)),
+        ("L0H1->MLP1", layers[1].layernorm_after, None),
+        ("L0H1->logits", plain.model.vit.layernorm, None),
+    ):
+
+        def hooks(clean, twin, norm=norm, projected=projected):
+            shift = (plain.read(head, twin) - plain.read(head, clean)) @ head.module.weight[:, head.columns].T
+            shifted = Vector(norm, True).edited(lambda stream: stream + shift)
+            if projected is None:
+                return shifted
+            with shifted:
+                value = plain.read(projected, clean)
+            return projected.edited(lambda _: value)
+
+        assert abs((expected := plain.scores(hooks)) - plain.scores()).max() > 2e-4
+        assert values(subject, subject.clean.patch([Site(edge)], subject.twin)) == pytest.approx(expected, abs=2e-5)
+
+
+@pytest.mark.parametrize("family", ["bert", "vit"])
+def test_a_users_hook_is_part_of_the_model(family):
+    parts, rows = tiny_encoders.build(family), image_rows(2) if family == "vit" else text_rows(2)
+    plain = PlainEncoder(*parts, rows)
+    before = plain.scores()
+    plain.mlp(0).edited(lambda output: -output)
+    subject = started(parts, rows)
+    assert values(subject, subject.clean) == near(plain.scores())
+    assert abs(plain.scores() - before).min() > 1e-3
+
+
 def test_a_norm_after_each_sum_leaves_no_edges_or_direct_paths():
     parts = tiny_encoders.trained("bert")
     subject = started(parts, text_rows())
@@ -147,5 +192,9 @@ def test_models_with_nothing_to_score_are_refused():
     ):
         with pytest.raises(InputError, match=message):
             started((other, tokenizer), text_rows(2))
+    with pytest.raises(InputError, match="has an image, and BertForSequenceClassification"):
+        started((model, tokenizer), image_rows(1))
+    with pytest.raises(InputError, match="reads an image and no text"):
+        started(build("vit"), text_rows(1))
     with pytest.raises(InputError, match="texts to continue"):
         circuit_assay.experiment(model=model, tokenizer=tokenizer, tasks="ioi", heads="L0H0")

@@ -17,6 +17,7 @@ from ..borrowed import Borrowed
 from ..checkpoints import Checkpoint, complete, stays_quantized
 from ..skeletons import skeleton
 from .model import EncoderModel
+from .patches import PatchModel
 
 # What pretraining leaves in a checkpoint, and neither a classifier nor a masked language model would read.
 _OF_PRETRAINING = ("pooler.", "seq_relationship.")
@@ -46,15 +47,19 @@ def require_scorable(interface: Interface, config: Mapping[str, Any]) -> None:
 def loaded_encoder(
     interface: Interface, checkpoint: Checkpoint, revision: str | None, dtype: torch.dtype, device: torch.device | None
 ) -> EncoderModel:
-    of_texts = AutoModelForMaskedLM if interface.fills_mask else AutoModelForSequenceClassification
-    kind = of_texts if interface.reads_text else AutoModelForImageClassification
-    own, caveats = complete(kind, checkpoint, dtype, device, spare=_OF_PRETRAINING, attn_implementation="eager")
-    return EncoderModel(
-        own.eval().requires_grad_(False), checkpoint.read_tokenizer(), interface.name, revision, caveats
-    )
+    auto_class: Any = AutoModelForMaskedLM if interface.fills_mask else AutoModelForSequenceClassification
+    auto_class = auto_class if interface.reads_text else AutoModelForImageClassification
+    own, caveats = complete(auto_class, checkpoint, dtype, device, spare=_OF_PRETRAINING, attn_implementation="eager")
+    tokenizer = checkpoint.read_tokenizer() if interface.reads_text else None
+    return _kind_of(interface)(own.eval().requires_grad_(False), tokenizer, interface.name, revision, caveats)
 
 
 def borrowed_encoder(interface: Interface, model: Any, tokenizer: Any, borrowed: Borrowed) -> EncoderModel:
     own = skeleton(model).eval()
     own.set_attn_implementation("eager")
-    return EncoderModel(own, copy.deepcopy(tokenizer), interface.name, borrowed=borrowed)
+    tokenizer = copy.deepcopy(tokenizer) if interface.reads_text else None
+    return _kind_of(interface)(own, tokenizer, interface.name, borrowed=borrowed)
+
+
+def _kind_of(interface: Interface) -> type[EncoderModel]:
+    return EncoderModel if interface.reads_text else PatchModel
