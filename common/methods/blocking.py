@@ -1,6 +1,7 @@
 """Says which attention of a claim is to be blocked, and which other keys could be blocked instead."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, NamedTuple
 
 from ..errors import NotApplicable
@@ -9,7 +10,7 @@ from ..experiment.options import Option
 from ..prompts.pairs import END, START, UNLABELLED
 from ..prompts.positions import shared_labels
 from ..runs import Run
-from ..stats.estimates import Estimate
+from ..stats.estimates import Estimate, prepare
 from ..units.graph import Node
 from ..units.sites import label_name
 
@@ -119,7 +120,7 @@ def with_other_keys(experiment: Experiment, blocks: Sequence[Block]) -> dict[str
 
 
 def why_not(experiment: Experiment, route: Route) -> str | None:
-    """Say why this attention cannot be blocked, as far as the prompts show. The engine finds what a window hides."""
+    """Say why this attention cannot be blocked, as far as the prompts show."""
     for label in experiment.missing_labels(route):
         return f"Not every prompt has the position '{label}'. {_labels_of(experiment)}"
     if not all(example.clean.tokens_at(route.query) for example in experiment.examples):
@@ -129,19 +130,24 @@ def why_not(experiment: Experiment, route: Route) -> str | None:
             f"In no prompt does {route.query} see a token of {route.key}, so there is no attention to block. "
             "Choose a key that has tokens before the query."
         )
-    if is_starved(experiment, route):
-        return f"A block {route} leaves a token with nothing to attend to. Choose a narrower key, or a later query."
     return None
 
 
-def is_starved(experiment: Experiment, route: Route) -> bool:
-    """Say whether the key holds all that a token of the query sees, in some prompt."""
-    for example, hidden in zip(experiment.examples, _key_tokens(experiment, route.key), strict=True):
-        others = (token for token in range(len(example.clean.tokens)) if token not in hidden)
-        first_other, queries = next(others, None), example.clean.tokens_at(route.query) or ()
-        if first_other is None or (queries and experiment.model.first_felt(first_other) > min(queries)):
-            return True
-    return False
+def refused(estimates: Mapping[str, Sequence[Estimate]]) -> dict[str, str]:
+    """Run each key's blocks, and return a warning for each key whose blocks cannot be made.
+
+    Only a run shows that a token has nothing left to attend to, since that hangs on each layer's mask.
+    """
+    with suppress(NotApplicable):
+        prepare(estimate for own in estimates.values() for estimate in own)
+        return {}
+    found = {}
+    for key, own in estimates.items():
+        try:
+            prepare(own)
+        except NotApplicable as reason:
+            found[key] = f"The key {key} is left out. {reason}"
+    return found
 
 
 def doubts(experiment: Experiment, routes: Iterable[Route]) -> Iterator[str]:

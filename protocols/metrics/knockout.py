@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from circuit_assay import Estimate, Experiment, Measurement, Null, Table, above, main, metric, shown_as
-from circuit_assay.unstable import blocking, prepare
+from circuit_assay.unstable import blocking
 
 _TIE = 1e-6
 
@@ -29,10 +29,14 @@ def measure(experiment: Experiment, key: blocking.Key = None, query: blocking.Qu
     lost, words = blocking.lost(experiment, blocks), blocking.in_words(blocks)
 
     @cache
-    def others() -> dict[str, Estimate]:
+    def tried() -> tuple[dict[str, Estimate], dict[str, str]]:
         rivals = blocking.with_other_keys(experiment, blocks)
-        prepare((found := {name: blocking.lost(experiment, own) for name, own in rivals.items()}).values())
-        return found
+        found = {name: blocking.lost(experiment, own) for name, own in rivals.items()}
+        return found, blocking.refused({name: [own] for name, own in found.items()})
+
+    def others() -> dict[str, Estimate]:
+        found, refused = tried()
+        return {name: own for name, own in found.items() if name not in refused}
 
     def strongest() -> str | None:
         return max(others(), key=lambda name: float(others()[name]), default=None)
@@ -48,6 +52,7 @@ def measure(experiment: Experiment, key: blocking.Key = None, query: blocking.Qu
 
     def warnings() -> Iterator[str]:
         yield from blocking.doubts(experiment, (route for block in blocks for route in block.routes))
+        yield from tried()[1].values()
         tested = {head for block in blocks for head in block.heads}
         if untested := [str(unit) for unit in experiment.units if unit not in tested]:
             yield f"These heads are not blocked, since their roles have no `attends_to`: {', '.join(untested)}."

@@ -26,7 +26,7 @@ def measure(experiment: Experiment, query: blocking.Query = None, window: Annota
     graph, query = experiment.graph, blocking.query_of(experiment, query)
     if not any(map(graph.attends, graph.heads)):
         raise NotApplicable(f"{experiment.model.name} has no attention to block. Use patching_map.")
-    every = [blocking.Route(query, key) for key in blocking.keys_for(experiment, [query])]
+    every = (blocking.Route(query, key) for key in blocking.keys_for(experiment, [query]))
     if not (routes := [route for route in every if not blocking.why_not(experiment, route)]):
         raise NotApplicable(blocking.why_not(experiment, blocking.Route(query, query)))
     experiment.require_gap()
@@ -36,11 +36,13 @@ def measure(experiment: Experiment, query: blocking.Query = None, window: Annota
         return blocking.lost(experiment, [blocking.Block("", heads, [route])]) if heads else None
 
     layers = range(graph.n_layers)
-    cells = {(layer, route): cell(layer, route) for layer in layers for route in routes}
-    top = maps.strongest({f"{route.key} around L{n}": own for (n, route), own in cells.items() if own is not None})
-    warnings = [*blocking.doubts(experiment, routes)]
-    for route in (route for route in every if blocking.is_starved(experiment, route)):
-        warnings.append(f"The key {route.key} is left out, since a token would have nothing to attend to.")
+    columns = {route.key: [cell(layer, route) for layer in layers] for route in routes}
+    refused = blocking.refused({key: [one for one in own if one is not None] for key, own in columns.items()})
+    if not (columns := {key: own for key, own in columns.items() if key not in refused}):
+        raise NotApplicable(f"No key can be blocked. {refused[routes[0].key]}")
+    cells = {f"{key} around L{layer}": own[layer] for layer in layers for key, own in columns.items()}
+    top = maps.strongest({name: one for name, one in cells.items() if one is not None})
+    warnings = [*blocking.doubts(experiment, (route for route in routes if route.key in columns)), *refused.values()]
     if not all(map(graph.attends, graph.heads)):
         warnings.append("The model's recurrent or convolutional mixers cannot be blocked, and still read every key.")
     return Measurement(
@@ -52,8 +54,8 @@ def measure(experiment: Experiment, query: blocking.Query = None, window: Annota
         grid=Grid(
             ("layer", "key"),
             layers,
-            [route.key for route in routes],
-            [[cells[layer, route] for route in routes] for layer in layers],
+            list(columns),
+            list(zip(*columns.values(), strict=True)),
             f"share of the gap lost: attention from {query} blocked in {window} layer{'s' * (window > 1)}",
         ),
     )

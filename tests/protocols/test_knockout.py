@@ -9,14 +9,16 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+import circuit_assay
 from circuit_assay.common.engine.readings.nodes import attention
 from circuit_assay.common.errors import InputError
 from circuit_assay.common.prompts.pairs import Pair
 from circuit_assay.common.report.figures.canvas import saved
 from circuit_assay.protocols.figures import knockout as figures
-from testbed import planted, planted_knockout
+from testbed import planted, planted_knockout, tiny_encoders
 from testbed.planted_knockout import SHARES, STRENGTHS, claim
 from tests.helpers import MIXED, as_given, experiment, near, result_of
+from tests.plain_encoders import PlainEncoder
 from tests.plain_hooks import PlainHooks
 
 ROWS = planted_knockout.rows(24, 0)
@@ -206,12 +208,35 @@ def test_a_sliding_window_can_leave_nothing_to_attend_to_or_hide_the_key(tiny_mo
     texts = ((long.clean.replace("Jane", name), long.twin.replace("Jane", name)) for name in ("Mary", "Anna", "Kate"))
     pairs = [replace(long, clean=clean, twin=twin, positions=labels) for clean, twin in texts]
 
-    def found(key):
+    def found(name, key):
         flags = {"backend": backend, "bos": True, "key": key, "score": "kl"}
-        return result_of("knockout", experiment(tiny_model("mistral"), pairs, "L0H0", **flags))
+        return result_of(name, experiment(tiny_model("mistral"), pairs, "L0H0", **flags))
 
-    assert "nothing to attend to" in found("near").reason
-    assert any("no attention at all" in warning for warning in found("far").warnings)
+    assert "nothing to attend to" in found("knockout", "near").reason
+    far, every = found("knockout", "far"), found("knockout_map", None)
+    assert far.value == near(0) and "no attention at all" in " ".join(far.warnings)
+    assert all("The key near is left out" in " ".join(result.warnings) for result in (far, every))
+    assert every.quantities["columns"] == ["far", "unlabelled", "end"] and np.isfinite(every.quantities["values"]).all()
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_in_an_encoder_the_scored_token_is_blocked_also_from_later_tokens(monkeypatch, is_masked):
+    monkeypatch.setattr("circuit_assay.common.stats.estimates.Estimate.differs_from_zero", True)  # a random model
+    (model, tokenizer), rows = tiny_encoders.build("bert", is_masked), tiny_encoders.text_rows(6, is_masked, True)
+    subject = circuit_assay.experiment(model=model, tokenizer=tokenizer, prompts=rows, heads="L1H1", n_null=0)
+    found, plain = subject.measure("knockout", key="verb").quantities, PlainEncoder(model, tokenizer, rows)
+
+    def hooks(clean, twin):
+        tokens = tokenizer.convert_ids_to_tokens(clean["input_ids"][0])
+        mask = torch.zeros(1, 4, len(tokens), len(tokens))
+        mask[0, 1, tokens.index("[MASK]" if is_masked else "[CLS]"), tokens.index("liked")] = -torch.inf
+        return plain.layers[1].attention.self.register_forward_pre_hook(
+            lambda _, args, kwargs: (args, kwargs | {"attention_mask": mask}), with_kwargs=True
+        )
+
+    expected = np.mean(plain.scores() - plain.scores(hooks))
+    assert found["lost"] * found["gap"] == pytest.approx(expected, abs=2e-6) and abs(expected) > 1e-4
+    assert {"word", "cls", "unlabelled"} <= set(subject.measure("knockout_map").quantities["columns"])
 
 
 def test_a_recurrent_mixer_is_not_blocked(pair, tiny_model):
