@@ -105,16 +105,27 @@ def test_each_image_is_encoded_once(vision_folder, monkeypatch):
     assert len(encoded) == len(set(encoded)) == 2 * len(ROWS)
 
 
-def test_a_box_means_the_tokens_whose_pixels_it_holds(on):
-    def regions(kind, box):
-        rows = [row | {"position:left": box} for row in ROWS]
-        return on(kind, prompts=rows).examples[0].clean.regions["left"]
-
-    assert regions("idefics3", "box(0, 0, 12, 16)") == (0, 2)  # the image is stretched into 2 by 2 tokens
-    assert regions("llava", "box(4, 4, 8, 8)") == (4,)  # 4 pixels are cropped on each side
-    assert regions("qwen2_5_vl", "box(16, 8, 24, 16)") == (5,)  # 2 rows of 3
-    with pytest.raises(ValueError, match="crops the box 'left' away"):
-        regions("llava", "box(0, 0, 4, 16)")
+@pytest.mark.parametrize("kind", tiny_vision.FAMILIES)
+def test_a_box_means_the_tokens_that_its_pixels_change_and_the_map_finds_them(vision_folder, kind):
+    """With no attention in the tower, a token depends on its own pixels alone."""
+    model = hf.AutoModelForImageTextToText.from_pretrained(vision_folder(kind)).requires_grad_(False)
+    for name, weight in model.named_parameters():
+        if "vis" in name and name.endswith(("out_proj.weight", "attn.proj.weight")):
+            weight.zero_()
+    image = tiny_vision.noise(0, (24, 16) if "qwen" in kind else (96, 64))
+    box = (16, 0, 24, 8) if "qwen" in kind else (70, 4, 74, 10)  # at the top right, but within LLaVA's crop
+    rows = [ROWS[0] | {"image": image, "corrupt_image": image.copy(), "position:left": f"box{box}"} for _ in range(8)]
+    for shade, row in enumerate(rows):
+        row["corrupt_image"].paste((255 - shade, 0, 0), box)
+    processor = hf.AutoProcessor.from_pretrained(vision_folder(kind))
+    experiment = ca.experiment(model=model, tokenizer=processor, prompts=rows, heads="L1H1", chat=True, score="kl")
+    own, other = (run.read(ca.Site("embed", "image"))[0] for run in (experiment.clean, experiment.twin))
+    changed = ((own - other).norm(dim=1) > 1e-4).nonzero()[:, 0].tolist()
+    assert list(experiment.examples[0].clean.regions["left"]) == changed
+    found = experiment.measure("patching_map", sites="image")
+    assert not found.reason, found.reason
+    values = np.array(found.quantities["values"])
+    assert np.argwhere(abs(values) > 1e-2).tolist() == [[0, values.shape[1] - 1]]
 
 
 def test_a_processors_option_reaches_it(on, vision_folder):
@@ -157,6 +168,7 @@ def test_the_image_stands_first_or_where_its_placeholder_is_typed(on):
     [
         ("qwen2_5_vl", {}, {"corrupt_image": tiny_vision.noise(0, (16, 24))}, "Scale both to one size"),
         ("idefics3", {"twins": "noise", "noise_at": "image"}, {}, "sized for the embeddings of words"),
+        ("llava", {}, {"position:left": "box(0, 0, 4, 16)"}, "crops the box 'left' away"),
         ("idefics3", {"score": "loss"}, {}, "no loss"),
         ("qwen3_vl", {"heads": None, "circuit": ["embed->MLP2"]}, {}, "adds the image to the stream again"),
     ],
