@@ -78,6 +78,7 @@ def on_files(folder, change, level, **flags):
         "b": f"{'L1N0' if level == 'neurons' else 'MLP1'},mlp1/0,mlp1/1",
     }
     claim = planted.claim(members, "a -> b", "b -> logits", variable="cue")
+    claim["roles"]["a"]["attends_to"] = "cue"
     claim |= {"edges": ["embed->L0H0.v", "L0H0->MLP0", "MLP0->MLP1"][: 2 if level == "neurons" else 3]}
     claim |= {"dictionaries": {name: str(folder / name) for name in ("mlp0", "mlp1")}}
     direction = {"site": "blocks.0.hook_mlp_out", "values": [0, 0, 0, 0, *range(92)], "position": "end"}

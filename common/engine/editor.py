@@ -6,6 +6,7 @@ of the chosen entries at the chosen tokens. An edge is the same edit of its send
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import prod
 from typing import cast
 
 import numpy as np
@@ -166,7 +167,7 @@ class Editor:
         given = given[places.to(own.device) // self.batch.width] if len(rows) > 1 else given
         given = given if numbers is None or given.shape[1] == 1 else given[:, numbers]
         # A row is the whole vector, or else it is the same for each of the vector's entries.
-        is_whole = given.shape[1] == own.shape[1:].numel()
+        is_whole = given.shape[1] == prod(own.shape[1:])
         return given.view(len(given), *(own.shape[1:] if is_whole else [*[1] * (own.ndim - 2), -1])).expand_as(own)
 
     def _chosen(

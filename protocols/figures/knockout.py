@@ -25,7 +25,7 @@ from circuit_assay.common.report.labels import plain
 from circuit_assay.unstable import MetricResult
 
 _LINES = ((BLUE, "o-"), (ORANGE, "s-"), (GREEN, "^-"), (INK, "x-"), ("#cc79a7", "v-"), (GREY, "d-"))
-_MEANING = "share of the gap lost, with 95% interval"
+_MEANING = "share of the gap lost,\nwith 95% interval"
 
 
 def by_key(result: MetricResult, group: ResultGroup) -> Iterator[Plot]:
@@ -46,7 +46,7 @@ def _bars(result: MetricResult) -> Figure:
     names = ["the claim", *(f"to {plain(name, LONGEST)}" for name in others)]
     values = np.array([result.value, *others.values()], float)
     bounds = np.array([pair or (np.nan, np.nan) for pair in (result.ci, *result.intervals.get(key, {}).values())])
-    figure, rows = canvas(COLUMN, 1.5 + 0.22 * len(names)), range(len(names))
+    figure, rows = canvas(COLUMN, 1.65 + 0.22 * len(names)), range(len(names))
     axes = figure.subplots()
     axes.barh(rows, values, 0.65, color=[BLUE, *[ORANGE] * len(others)])
     axes.hlines(rows, bounds[:, 0], bounds[:, 1], color=INK, linewidth=1)
@@ -56,10 +56,12 @@ def _bars(result: MetricResult) -> Figure:
     axes.axvline(0, color=INK, linewidth=0.5)
     if result.threshold is not None:
         axes.axvline(result.threshold, color=INK, linestyle="--", linewidth=0.8, label="threshold")
-        figure.legend(loc="outside lower right", fontsize=SMALL)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, fontsize=SMALL)
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.set_xlabel(_MEANING, fontsize=SMALL + 1)
+    axes.set_ylabel("attention that is blocked", fontsize=SMALL + 1)
     figure.suptitle(f"blocked {plain(result.quantities['blocked'])}", fontsize=SMALL + 1, wrap=True)
     return figure
 
@@ -75,7 +77,8 @@ def _curves(result: MetricResult) -> Figure:
         axes.fill_between(found["rows"], *bounds[:, column].T, color=colour, alpha=0.2, linewidth=0)
     axes.axhline(0, color=INK, linewidth=0.5)
     axes.set_xlabel(f"middle of the {window} layers that are blocked" if window > 1 else "layer that is blocked")
-    axes.set_ylabel(_MEANING.replace(", ", ",\n"))
-    axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
+    axes.set_ylabel(_MEANING)
+    axes.set_xlim(found["rows"][0] - 0.5, found["rows"][-1] + 0.5)  # or a tick names a layer that does not exist
+    axes.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     figure.legend(loc="outside upper center", ncols=3, fontsize=8, columnspacing=1)
     return figure

@@ -3,7 +3,8 @@
 The claim's heads cannot attend from `--query` to any token of `--key`: those scores are minus infinity before the
 softmax. Without `--key`, each role is blocked from its `position` to what it `attends_to`. The value is the share of
 the gap that is lost. The same heads are also blocked from each other key in turn, and the claim does not pass if one of
-those loses as much. The other keys are the prompts' labels, the unlabelled tokens and the query itself.
+those loses as much. The other keys are the prompts' labels, the unlabelled tokens and the query itself, but for those
+that share a token with the claimed key.
 
 Establishes: that the behaviour needs these heads to read these tokens from there.
 

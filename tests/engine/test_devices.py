@@ -33,7 +33,7 @@ from tests.plain_features import on
 METRICS = (
     *("logit_diff", "pse", "sigma_ablation", "das_iia", "path_patching", "composition_test", "eap", "atp_star"),
     *("intermediate_state_prediction", "operation_specification", "faithfulness", "logit_attribution", "diagnose"),
-    *("patching_map", "attention_patterns", "strongest_units", "corrupt_restore"),
+    *("patching_map", "attention_patterns", "strongest_units", "corrupt_restore", "knockout"),
 )
 
 

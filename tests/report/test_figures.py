@@ -40,6 +40,8 @@ MEASURED = {
     **{name: ("chain", name, {}) for name in ("attention_patterns", "logit_attribution", "path_map", "completeness")},
     "attribution": ("chain", "patching_map", {"method": "attribution"}),
     "trace": ("chain", "patching_map", {"sites": "all"}),
+    "knockout": ("chain", "knockout", {"key": "the_cue"}),
+    "knockout_map": ("chain", "knockout_map", {"window": 1}),
     "curve": ("shares", "faithfulness_curve", {}),
     "missing": ("shares", "diagnose", {}),
     "backup": ("backup", "diagnose", {}),
