@@ -49,6 +49,11 @@ class PlainEncoder:
         text = row["corrupt" if is_twin else "clean"].replace("[MASK]", self.reader.mask_token)
         return self.reader(text, row.get("text_pair"), return_tensors="pt")
 
+    def lines_up(self, row):
+        return [one.shape for one in self.inputs(row).values()] == [
+            one.shape for one in self.inputs(row, True).values()
+        ]
+
     def read(self, vector, inputs):
         seen = []
         with torch.no_grad(), vector.edited(lambda value: seen.append(value) or value):

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 
 def require_no_opening(interface: Interface, bos: bool | None, chat: bool) -> None:
-    if interface.is_encoder and (chat or bos is not None):
-        flags = "--chat" if chat else "--bos and --no-bos"
+    if interface.is_encoder and (chat or bos is False):
+        flags = "--chat" if chat else "--no-bos"
         raise InputError(f"{interface.name} is an encoder, whose special tokens are fixed. Leave {flags} out.")
 
 
@@ -40,7 +40,8 @@ def chat_of(model: "Model", settings: Settings) -> Chat | None:
 
 def encoder_for(model: "Model", settings: Settings) -> Encoder:
     require_no_opening(model.interface, settings.bos, settings.chat)
-    bos, chat = settings.bos, chat_of(model, settings)
+    # An encoder's start token comes from its own tokenizer.
+    bos, chat = False if model.interface.is_encoder else settings.bos, chat_of(model, settings)
     if chat:
         opening, token = chat.opening, model.tokenizer.bos_token
         has_own = bool(token) and (opening.startswith(token) or _processor_adds_bos(model))

@@ -139,9 +139,9 @@ def discover(experiment: Experiment, search: Search = USUAL, find: Finder | None
     experiment = experiment.distinct
     search.check(experiment.settings)
     experiment = at_level(experiment, level, NO_CIRCUIT).with_circuit(Circuit.of(experiment.graph.heads))
+    if search.roles and not model.has_edges:
+        raise InputError(f"Roles are told apart by their edges. {model.why_no_edges} Leave --roles out.")
     try:
-        if search.roles:  # they are told apart by their edges, which is to be said before the search
-            model.require_edges()
         experiment.reporter.stage(f"Discovery: {'ranking' if level.ranks_units else 'finding'} {level.name}")
         found = (find or (_search if level.ranks_units else _direction))(experiment, search)
         if search.roles:

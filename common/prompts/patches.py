@@ -12,6 +12,8 @@ from .fit import check_fit
 from .pairs import CLS, IMAGE, Example, Pair, Text, Tokens
 from .with_images import with_regions
 
+_FIRST = "[CLS]"
+
 
 class PatchEncoder(Encoder):
     """The score is read at a first token of the model's own, which the image's patches follow row by row."""
@@ -19,6 +21,7 @@ class PatchEncoder(Encoder):
     def __init__(self, tokenizer: Any, layout: Callable[[Picture], Layout], **how: Any) -> None:
         super().__init__(tokenizer, **how)
         self._layout, self._layouts = layout, dict[int, Layout]()
+        self.bos_token = _FIRST
 
     def layout_of(self, text: Text) -> Layout:
         return self._layouts[text.tokens[1]]
@@ -29,7 +32,7 @@ class PatchEncoder(Encoder):
         for first, run in groupby(tokens, lambda token: first_token_of(token) if is_of_image(token) else None):
             own = list(run)
             patch = "" if first is None or own[1:] else f".{own[0] - first}"
-            parts.append("[CLS]" if first is None else f"<image {self._layouts[first].picture.digest[:8]}{patch}>")
+            parts.append(_FIRST if first is None else f"<image {self._layouts[first].picture.digest[:8]}{patch}>")
         return "".join(parts)
 
     def encode(self, pair: Pair) -> Example:

@@ -23,6 +23,10 @@ _SEPARATOR = "\x1f"  # which counts as white space
 class WholeTextEncoder(Encoder):
     """The tokenizer adds its special tokens. The score is read at the first one, or at the mask."""
 
+    def __init__(self, tokenizer: Any, **how: Any) -> None:
+        super().__init__(tokenizer, **how)
+        self.bos_token = str(tokenizer.cls_token)
+
     def require_text(self) -> None:
         raise NotApplicable(
             f"This scores how texts go on, and {self.interface.name} is an encoder, which reads them whole."

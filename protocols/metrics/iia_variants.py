@@ -1,8 +1,9 @@
 """Interchange accuracy without training
 
 The circuit's heads take their whole outputs from another prompt of the same template, and the answer should become that
-prompt's. The value is the lower of two accuracies: with the swap at all positions, and at the last alone. In a file
-with the column `counterfactual`, the outputs come from the twin, and the answer should become that column's.
+prompt's. The value is the lower of two accuracies: with the swap at all positions, and at the last alone, for which
+an encoder has its scored token. In a file with the column `counterfactual`, the outputs come from the twin, and the
+answer should become that column's.
 
 Establishes: that the circuit's outputs at the last token decide the answer, with no fitted rotation.
 
@@ -21,18 +22,16 @@ from circuit_assay.unstable import interchange
 @metric("iia_variants", "A02.2", passes=above(0.5), null=Null(prompts=24), everywhere=True, cost=1.0)
 def measure(experiment: Experiment) -> Measurement:
     cases = interchange.with_other_prompts(experiment)
-    base, (source,) = cases.experiment.clean, cases.sources
+    base, (source,), scored_at = cases.experiment.clean, cases.sources, experiment.prompts.scored_at
     accuracies = {
         name: cases.accuracy(base.patch((Site(unit, at) for unit in experiment.units), source))
-        for name, at in (("all", None), ("last", experiment.prompts.scored_at))
+        for name, at in (("all", None), ("last", scored_at))
     }
     return Measurement(
         across(np.min, accuracies.values()),
         tables=[Table("position", iia=accuracies)],
-        reading=lambda: (
-            "The answer follows the swap in {:z.0%} of cases at all positions and {:z.0%} at the last.".format(
-                *map(float, accuracies.values())
-            )
+        reading=lambda: "The answer follows the swap in {:z.0%} of cases at all positions and {:z.0%} at {}.".format(
+            *map(float, accuracies.values()), "the last" if scored_at == "end" else scored_at
         ),
         n_items=cases.experiment.n_prompts,
     )

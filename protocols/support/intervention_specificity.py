@@ -39,6 +39,8 @@ def _candidates(
 ) -> list[Experiment]:
     if named := read_controls(names, settings):
         return [set_up_beside(engine, spec, settings) for spec in named]
+    if engine.model.interface.is_encoder:
+        raise NotApplicable("The built-in control tasks are texts to continue. Give prompt files as --controls.")
     if not engine.model.has_tokenizer:
         raise NotApplicable(
             "The built-in control tasks are English, and the model has no tokenizer. Give files of ids as --controls."

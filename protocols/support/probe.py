@@ -130,9 +130,14 @@ class Probing:
         written_to = np.stack([eraser.reads, eraser.writes])
         unit = Direction.of(self._whole.subspace.point, "eraser", eraser.reads, written_to=written_to)
         run = half.clean.patch([Site(unit, self._at)], Given.of(eraser.mean[None]))
-        return run if self._at else run.patch([Site(unit, START)], Fill.KEEP)
+        return run.patch([Site(unit, START)], Fill.KEEP) if self._spares_first else run
 
     # The data
+
+    @property
+    def _spares_first(self) -> bool:
+        """A decoder's first token is unlike all others. With no causal mask, it may hold all that the text says."""
+        return not self._at and self.test.model.is_causal
 
     def _labels(self, half: Experiment) -> Array:
         return np.array([example.value_of(self.variable) for example in half.examples])
@@ -149,9 +154,9 @@ class Probing:
         return self._tokens(self.test, self.test.clean)
 
     def _tokens(self, half: Experiment, run: Run) -> list[Array]:
-        """Return each row's activations. With no position, that of the first token is left out, as it is unlike all."""
+        """Return each row's activations."""
         read = dict(zip(half.selection.as_given, run.read(Site(self._whole, self._at)), strict=True))
-        found = [np.atleast_2d(read[row].double().numpy())[0 if self._at else 1 :] for row in half.rows]
+        found = [np.atleast_2d(read[row].double().numpy())[int(self._spares_first) :] for row in half.rows]
         if not all(map(len, found)):
             raise NotApplicable("Some prompts have no token there but their first. Give --at, or --bos.")
         return found

@@ -1,5 +1,6 @@
 """Encoders, against their own tokenizers and forward passes."""
 
+import json
 from functools import cache
 
 import pytest
@@ -9,16 +10,21 @@ import transformers
 import circuit_assay
 from circuit_assay import NotApplicable, Site
 from circuit_assay.common.engine.batch import Batch
+from circuit_assay.common.engine.readings.latents import active_latents, by_token
 from circuit_assay.common.errors import InputError
+from circuit_assay.common.evaluation.metric import Metric
+from circuit_assay.common.evaluation.scripts import all_scripts
 from circuit_assay.common.interventions import Source
 from circuit_assay.common.models.quiet import quiet
-from testbed import tiny_encoders
+from testbed import planted, tiny_encoders
+from testbed.dictionaries import saelens
 from testbed.tiny_encoders import TEXT_FAMILIES, image_rows, text_rows
 from tests.helpers import as_given, near
 from tests.plain_encoders import PlainEncoder
 from tests.plain_hooks import Vector
 
-build = cache(tiny_encoders.build)
+build, trained = cache(tiny_encoders.build), cache(tiny_encoders.trained)
+TONES = "positive", "negative"
 KINDS = [(family, masked) for family in TEXT_FAMILIES for masked in (False, True)] + [("vit", False)]
 
 
@@ -143,11 +149,78 @@ def test_a_users_hook_is_part_of_the_model(family):
 
 
 def test_a_norm_after_each_sum_leaves_no_edges_or_direct_paths():
-    parts = tiny_encoders.trained("bert")
+    parts = trained("bert")
     subject = started(parts, text_rows())
     assert subject.measure("logit_attribution").outcome == "not_applicable"
     with pytest.raises((InputError, NotApplicable), match="a norm follows each sum"):
         started(parts, text_rows(), level="edges").measure("mediation")
+    with pytest.raises(InputError, match="Leave --roles out"):
+        circuit_assay.discover(model=parts[0], tokenizer=parts[1], prompts=text_rows(), roles=True)
+
+
+@pytest.mark.usefixtures("brief_training")
+@pytest.mark.parametrize(
+    ("kind", "level"), [(("bert",), "heads"), (("bert", True), "neurons"), (("vit",), "heads"), (("vit",), "neurons")]
+)
+def test_every_metric_gives_a_number_or_says_why_not(kind, level):
+    rows = image_rows(10) if "vit" in kind else text_rows(10, *kind[1:])
+    claim = planted.claim({"a": "L0H0,L0N0", "b": "L1H0,L1N1"}, "a -> b", "b -> logits", attends_to="word")
+    subject = started(trained(*kind), rows, heads=None, circuit=claim, level=level, n_null=0)
+    metrics = [script for script in all_scripts().values() if isinstance(script, Metric)]
+    results = [subject.measure(metric).to_dict()["results"][0] for metric in metrics]
+    unmeasured = {one["metric"]: one for one in results if one["value"] is None}
+    assert {name: one["reason"] for name, one in unmeasured.items() if one["outcome"] != "not_applicable"} == {}
+    assert len(results) - len(unmeasured) >= len(metrics) / 4
+
+
+def test_a_feature_that_fires_only_at_the_first_token_counts_as_active(tmp_path):
+    """After the last layer no other token of a classifier counts."""
+    (model, tokenizer), rows = trained("bert"), text_rows(16)
+    plain = PlainEncoder(model, tokenizer, rows)
+    seen = [plain.read(plain.mlp(2), plain.inputs(row, is_twin))[0] for row in rows for is_twin in (False, True)]
+    every = torch.cat(seen)
+    is_wanted = torch.cat([(torch.arange(len(own)) == 0) * (n % 2 == 0) for n, own in enumerate(seen)])
+    linear = torch.nn.Linear(16, 1)
+    optimizer = torch.optim.LBFGS(linear.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+
+    def loss():
+        optimizer.zero_grad()
+        found = torch.nn.functional.binary_cross_entropy_with_logits(linear(every)[:, 0], is_wanted.float())
+        found.backward()
+        return found
+
+    optimizer.step(loss)
+    assert torch.equal(linear(every)[:, 0] > 0, is_wanted)
+    weights = {"W_enc": linear.weight.data.T, "b_enc": linear.bias.data, "W_dec": seen[0][:1]}
+    saelens(tmp_path, "blocks.2.hook_mlp_out", weights=weights)
+    claim = planted.claim({"a": "own/0"}) | {"dictionaries": {"own": str(tmp_path)}}
+    subject = started((model, tokenizer), rows, heads=None, circuit=claim)
+    (feature,) = subject.units
+    assert feature in active_latents(subject.engine, type(feature))
+    means = by_token(subject.engine, subject.prompts.rows, [feature])
+    assert [token for token, (mean,) in means.items() if mean > 0] == [tokenizer.cls_token_id]
+
+
+def test_a_probe_with_no_position_erases_at_the_first_token_too():
+    """The last layer's MLP bears on a classifier through that token alone."""
+    rows = [
+        {"clean": row[own], "corrupt": row[other], "answer": right, "wrong_answer": wrong, "variable:tone": right}
+        for row in text_rows(16)
+        for own, other, right, wrong in (("clean", "corrupt", *TONES), ("corrupt", "clean", *TONES[::-1]))
+    ]
+    direction = {"site": "blocks.2.hook_mlp_out", "values": [1] * 16, "variable": "tone"}
+    claim = {"name": "tone", "directions": {"tone": direction}}
+    assert abs(started(trained("bert"), rows, heads=None, circuit=claim, n_null=0).measure("probe").value) > 1e-3
+
+
+def test_a_result_is_repeated_and_taken_to_another_model(cli, tmp_path, folder):
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, text_rows())))
+    with quiet():
+        own = tiny_encoders.save(trained("bert"), tmp_path / "model")
+    flags, out = ("--prompts", tmp_path / "rows.jsonl", "--heads", "L0H0", "--n-null", 0), tmp_path / "out.json"
+    assert cli("run", "mediation", "--model", own, *flags, "--out", out)[0] == 0
+    assert cli("rerun", out)[0] == 0
+    assert cli("transfer", "--models", f"{own},{folder('bert')}", *flags[:4])[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -158,7 +231,7 @@ def test_a_norm_after_each_sum_leaves_no_edges_or_direct_paths():
         (True, {"corrupt": "the [MASK] was <mask>"}, {}, "the twin has 2 masks"),
         (False, {}, {"score": "loss"}, "predicts no next token"),
         (False, {}, {"chat": True}, "Leave --chat out"),
-        (False, {}, {"bos": True}, "special tokens are fixed"),
+        (False, {}, {"bos": False}, "special tokens are fixed"),
     ],
 )
 def test_misfits_are_refused_before_the_weights_load(masked, change, flags, message, folder, monkeypatch):

@@ -27,7 +27,7 @@ from circuit_assay.protocols.studies.nli_effects.items import (
 )
 from circuit_assay.protocols.studies.nli_effects.predictors import load_predictor
 from testbed import tiny, tiny_encoders
-from tests.helpers import settings_with
+from tests.helpers import near, settings_with
 
 PARTS = ["context", "words"]
 
@@ -159,3 +159,26 @@ def test_an_encoder_predicts_as_its_own_forward_pass_and_its_interventions_becom
                 1 + slot,
                 text.position("sep") + 1 + slot,
             )
+
+    # All heads together carry the whole effect, since nothing else reaches the first token.
+    prompts = tmp_path / "out" / "word_pair_effect.jsonl"
+    subject = circuit_assay.experiment(model=folder, prompts=prompts, heads="L0H0")
+    every = [circuit_assay.Site(head) for head in subject.graph.heads]
+    assert abs(subject.clean.score.values - subject.twin.score.values).min() > 1e-3
+    assert subject.twin.patch(every, subject.clean).score.values == near(subject.clean.score.values)
+
+
+def test_an_encoder_decoder_predicts_as_its_own_forward_pass(tmp_path):
+    tokenizer, labels = tiny_encoders.tokenizer_of("roberta"), ["contradiction", "neutral", "entailment"]
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    sizes = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()}
+    sizes |= {"vocab_size": len(tokenizer), "d_model": 8}
+    config = transformers.BartConfig(**sizes, init_std=1, id2label=dict(enumerate(labels)))
+    torch.manual_seed(0)
+    model = transformers.BartForSequenceClassification(config).eval()
+    inputs = [Input(context, words) for context in built_in_contexts()[:3] for words in built_in_word_pairs()[:2]]
+    logits = torch.cat([model(**tokenizer(*item.sentences, return_tensors="pt")).logits for item in inputs]).detach()
+    leads = logits[:, 2] - logits[:, :2].amax(1)
+    model.classification_head.out_proj.bias.data[2] -= (middle := leads.sort().values[2:4].mean())
+    loaded = load_predictor(Settings(tiny_encoders.save((model, tokenizer), tmp_path)), Reporter())
+    assert (loaded.provenance.backend, loaded.predict(inputs)) == ("transformers", (leads > middle).tolist())

@@ -30,7 +30,7 @@ from .direct import LARGE_STREAM
 
 
 class Survey(NamedTuple):
-    """How a basis behaves on all of an engine's prompts and their twins. A first token that they share is left out."""
+    """How a basis behaves on an engine's prompts and their twins, less a first token at which the two are alike."""
 
     activity: NDArray[np.floating]  # each latent's mean absolute activation
     mean_active: float  # latents for each token
@@ -82,7 +82,8 @@ def _survey_transcoders(engine: Engine, names: Sequence[Latent]) -> dict[Latent,
 def survey(engine: Engine, bases: Sequence[Basis]) -> list[Survey]:
     def sums(batch: Batch) -> list[dict[str, Tensor]]:
         start = (batch.tokens(engine.clean)[:, 0] == batch.of(engine.twin).tokens(engine.twin)[:, 0]).cpu().numpy()
-        start, found = np.minimum(start, batch.ends), [dict[str, Tensor]() for _ in bases]
+        start = np.minimum(start * engine.model.first_felt(1), batch.ends)
+        found = [dict[str, Tensor]() for _ in bases]
 
         def add(index: int, batch: Batch, read: Tensor, value: Tensor, places: Tensor) -> Tensor:
             counted = torch.isin(places, _surveyed(engine, batch, start)).to(value.device)
@@ -161,7 +162,7 @@ def _of(latent: Latent, values: Values) -> Tensor:
 
 
 def by_token(engine: Engine, rows: Rows, latents: Sequence[Latent]) -> dict[int, NDArray[np.floating]]:
-    """For each token of the prompts and twins, return these latents' mean activations on it. BOS is left out."""
+    """For each token of the prompts and twins, return these latents' mean activations, but not for a decoder's BOS."""
 
     def read(batch: Batch) -> list[tuple[int, NDArray[np.floating]]]:
         found: list[tuple[int, NDArray[np.floating]]] = []
@@ -170,8 +171,8 @@ def by_token(engine: Engine, rows: Rows, latents: Sequence[Latent]) -> dict[int,
             tokens, values = record.batch.tokens(source), engine.values(record, type(latents[0]))
             if engine.model.tower:  # those of all images count as one
                 tokens = tokens.masked_fill(tokens < 0, engine.model.own.config.image_token_id)
-            has_bos = (tokens[:, 0] == engine.model.tokenizer.bos_token_id).long().cpu().numpy()
-            places = _surveyed(engine, record.batch, has_bos)
+            bos = engine.model.tokenizer.bos_token_id if engine.model.is_causal else None
+            places = _surveyed(engine, record.batch, 0 if bos is None else (tokens[:, 0] == bos).long().cpu().numpy())
             columns = [_of(latent, values).cpu()[places.cpu()] for latent in latents]
             columns = [own.norm(dim=1) if own.shape[1] > 1 else own[:, 0] for own in columns]
             found += zip(tokens.flatten()[places].tolist(), upcast(torch.stack(columns, 1)).numpy(), strict=True)

@@ -62,7 +62,7 @@ class EncoderModel(Model):
     def _set_up_input(self) -> None:
         if not self.has_tokenizer or not self.tokenizer.is_fast or not self.tokenizer.sep_token_id:
             raise InputError(f"{self.name} needs its own tokenizer. Save that beside it, or give it as tokenizer=.")
-        self.tokenizer.bos_token = self.tokenizer.cls_token  # which readings of a text's own tokens leave out
+        self.tokenizer.bos_token = self.tokenizer.cls_token  # which a text's digest leaves out
         trial = self.tokenizer("a", "a", return_token_type_ids=None)
         self._has_types = any(trial.get("token_type_ids", ())) and hasattr(self.own.config, "type_vocab_size")
         tokens = torch.tensor([trial["input_ids"]])

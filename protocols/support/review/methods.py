@@ -18,7 +18,7 @@ _SCORES = {
     "logprob": "the log-probability of the right answer",
     "prob": "the probability of the right answer",
     "loss": "the mean log-probability of the text's tokens",
-    "kl": "minus the KL divergence from the model's own prediction of the next token",
+    "kl": "minus the KL divergence from the model's own prediction at the scored token",
     "kl_answer": "minus the KL divergence from the model's own predictions of the answer's tokens",
 }
 _MEAN = "their mean over all prompts"

@@ -144,7 +144,7 @@ def _at_other_positions(experiment: Experiment) -> tuple[str, Experiment]:
 
 def _with_other_start(experiment: Experiment) -> tuple[str, Experiment]:
     assert experiment.spec
-    bos = not experiment.prompts.encoder.bos
+    bos = not experiment.prompts.encoder.bos_token
     encoder = encoder_for(experiment.model, replace(experiment.settings, bos=bos))
     return "BOS" if bos else "no BOS", _beside(experiment, experiment.spec, encoder)
 
