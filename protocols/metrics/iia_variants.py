@@ -30,8 +30,9 @@ def measure(experiment: Experiment) -> Measurement:
     return Measurement(
         across(np.min, accuracies.values()),
         tables=[Table("position", iia=accuracies)],
-        reading=lambda: "The answer follows the swap in {:z.0%} of cases at all positions and {:z.0%} at {}.".format(
-            *map(float, accuracies.values()), "the last" if scored_at == "end" else scored_at
+        reading=lambda: (
+            f"The answer follows the swap in {float(accuracies['all']):z.0%} of cases at all positions and "
+            f"{float(accuracies['last']):z.0%} at {'the last' if scored_at == 'end' else scored_at}."
         ),
         n_items=cases.experiment.n_prompts,
     )
