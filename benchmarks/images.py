@@ -15,15 +15,17 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-import circuit_assay
-from benchmarks.shared import machine, timed
+from benchmarks.shared import experiment_with, machine, timed
+from circuit_assay import Experiment
+from circuit_assay.common.models.loading import load_model
+from circuit_assay.common.models.model import Model
 from examples import draw_shapes
 
 MODEL, OPTIONS = "HuggingFaceTB/SmolVLM-256M-Instruct", {"do_image_splitting": False}
 
 
-def experiment_on(file: Path, **flags: object) -> circuit_assay.Experiment:
-    return circuit_assay.experiment(model=MODEL, prompts=file, chat=True, processor_option=OPTIONS, **flags)
+def experiment_on(model: Model, file: Path, **flags: object) -> Experiment:
+    return experiment_with(model, prompts=file, heads="L0H0", chat=True, processor_option=OPTIONS, **flags)
 
 
 def rows_of(file: Path) -> list[dict]:
@@ -34,7 +36,10 @@ def rows_of(file: Path) -> list[dict]:
 @torch.no_grad()
 def plain_map(rows: list[dict], cells: range) -> tuple[float, np.ndarray]:
     """Return the seconds for each pass, and the share of the gap that each of these tokens restores in the twin."""
-    model, processor = AutoModelForImageTextToText.from_pretrained(MODEL), AutoProcessor.from_pretrained(MODEL)
+    model, processor = (
+        AutoModelForImageTextToText.from_pretrained(MODEL, dtype=torch.float32),
+        AutoProcessor.from_pretrained(MODEL),
+    )
     turns = [[{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": row["clean"]}]}] for row in rows]
     texts = processor.apply_chat_template(turns, add_generation_prompt=True)
     clean, twin = (
@@ -63,8 +68,8 @@ def plain_map(rows: list[dict], cells: range) -> tuple[float, np.ndarray]:
 def main(n_prompts: str = "4", step: str = "16") -> None:
     with TemporaryDirectory() as folder:
         draw_shapes.main(Path(folder), int(n_prompts))
-        experiment = experiment_on(file := Path(folder) / "colours.csv")
-        seconds, found = timed(lambda: experiment.measure("patching_map", sites="image"))
+        model, file = load_model(MODEL), Path(folder) / "colours.csv"
+        seconds, found = timed(lambda: experiment_on(model, file).measure("patching_map", sites="image"))
         values = np.ravel(found.quantities["values"])
         each, expected = plain_map(rows_of(file), range(1, len(values), int(step)))
     loop = each * (len(values) + 2)

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Callable
+from dataclasses import replace
 from time import perf_counter
 from typing import TypeVar
 
@@ -12,11 +13,15 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from circuit_assay import Experiment
+from circuit_assay.common.api.arguments import arguments
+from circuit_assay.common.api.interactive import InteractiveExperiment
 from circuit_assay.common.engine.gradients.edges import edge_summary
 from circuit_assay.common.evaluation.running.evaluator import Evaluator
+from circuit_assay.common.evaluation.scripts import assay_flags
 from circuit_assay.common.experiment.inputs import InMemory, read_inputs
 from circuit_assay.common.models.model import Model
 from circuit_assay.common.process import take_over_process
+from circuit_assay.common.report.terminal.progress import TerminalReporter
 from circuit_assay.common.reporter import Reporter
 from circuit_assay.common.settings import Settings
 
@@ -29,6 +34,14 @@ T = TypeVar("T")
 def experiment_on(model: Model, settings: Settings) -> Experiment:
     (experiment,) = Evaluator(settings, read_inputs(settings, InMemory(model)), Reporter()).experiments.values()
     return experiment
+
+
+def experiment_with(model: Model, **flags: object) -> InteractiveExperiment:
+    """Return what `circuit_assay.experiment` does, on a model that is already loaded."""
+    settings, in_memory = arguments(model.name, None, flags, assay_flags())
+    inputs = read_inputs(settings, replace(in_memory, model=model))
+    with TerminalReporter() as reporter:
+        return InteractiveExperiment.start(settings, inputs, reporter)
 
 
 def timed(work: Callable[[], T]) -> tuple[float, T]:

@@ -11,6 +11,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from benchmarks.images import MODEL, OPTIONS, experiment_on, rows_of
 from circuit_assay import Site
+from circuit_assay.common.models.loading import load_model
 from examples import draw_shapes
 from tests.helpers import as_given
 from tests.plain_hooks import PlainHooks, WithPixels
@@ -19,8 +20,13 @@ if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         draw_shapes.main(Path(folder), 2)
         file = Path(folder) / "colours.csv"
-        experiments = {backend: experiment_on(file, backend=backend) for backend in ("fast", "hooks")}
-        model, examples = AutoModelForImageTextToText.from_pretrained(MODEL), experiments["fast"].prompts.as_given
+        experiments = {
+            backend: experiment_on(load_model(MODEL), file, backend=backend) for backend in ("fast", "hooks")
+        }
+        model, examples = (
+            AutoModelForImageTextToText.from_pretrained(MODEL, dtype="float32"),
+            experiments["fast"].prompts.as_given,
+        )
         processor = AutoProcessor.from_pretrained(MODEL)
         plain = PlainHooks(WithPixels(model, processor, examples, rows_of(file), **OPTIONS), examples)
         clean = plain.scores()
