@@ -1,11 +1,12 @@
 """The same work as a TransformerLens user would do it."""
 
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
+from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.tools.analysis.attribution_patching import EdgeAttributionConfig, attribution_patch
 
 from circuit_assay import Experiment
@@ -13,11 +14,19 @@ from circuit_assay.common.stats.arithmetic import Array
 from circuit_assay.common.units.graph import EMBED, LOGITS, Edge, Node, head, mlp
 
 
+@cache
+def bridge_of(name: str) -> TransformerBridge:
+    """Ours would multiply in our way. Only the embeddings take gradients, which attribution needs."""
+    bridge = TransformerBridge.boot_transformers(name, device="cpu").requires_grad_(False)
+    bridge.original_model.requires_grad_(False).get_input_embeddings().requires_grad_()
+    return bridge
+
+
 class Loop:
     """One batch, one cached run, and one hooked run for each head."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.bridge, engine = experiment.model.wrapped.bridge, experiment.engine
+        self.bridge, engine = bridge_of(experiment.model.name), experiment.engine
         batch = engine.batch(experiment.rows)
         self.clean, self.twin = batch.tokens(engine.clean), batch.tokens(engine.twin)
         self.rows, self.ends = torch.arange(len(batch.ends)), torch.tensor(batch.ends)
@@ -52,15 +61,13 @@ def edge_attribution(experiment: Experiment, row: int) -> dict[Any, float]:
     """TransformerLens's own. It takes the prompts one at a time, and scores each position apart."""
     example = experiment.examples[row]
     (right,), (wrong,) = example.answers[0], example.wrong_answers[0]
-    bridge = experiment.model.wrapped.bridge
-    embeddings = bridge.original_model.get_input_embeddings().requires_grad_()  # we load all weights frozen
+    bridge = bridge_of(experiment.model.name)
     found = attribution_patch(
         bridge,
         *(torch.tensor([text.tokens]) for text in (example.clean, example.twin)),
         lambda logits: logits[0, -1, right] - logits[0, -1, wrong],
         EdgeAttributionConfig(granularity="edge"),
     )
-    embeddings.requires_grad_(False)
     return found.edge_scores
 
 

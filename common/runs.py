@@ -237,12 +237,16 @@ class Run:
         responses = dict(zip(self.selection.rows, self.responses(max_new_tokens, temperature), strict=True))
         return [responses[row].text for row in self.selection.as_given]
 
-    def responses(self, max_new_tokens: int, temperature: float) -> list["Response"]:
-        """Return the responses with their tokens, in the order of the selection's rows."""
+    def responses(self, max_new_tokens: int, temperature: float, beside: Iterable["Run"] = ()) -> list["Response"]:
+        """Return the responses with their tokens, in the order of the selection's rows.
+
+        Those of other runs on the same prompts are generated `beside` them and remembered, which costs much less.
+        """
         from .engine.generation import Decoding, generate
 
         decoding = Decoding.checked(max_new_tokens, temperature, self.selection.seed)
-        return generate(self.selection.engine, self.intervention, self.selection.rows, decoding)
+        runs = [run.intervention for run in (self, *beside)]
+        return generate(self.selection.engine, runs, self.selection.rows, decoding)
 
     def __sub__(self, other: "Run") -> Effect:
         return Effect(self.score, other.score)

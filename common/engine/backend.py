@@ -13,6 +13,7 @@ from ..models.model import Model
 from ..reporter import Done
 from ..units.hook_points import Signal
 from .batch import Batch, Positions
+from .decoder import Copies, Decoder
 from .editor import Editor
 from .records import Record, RecordCache
 
@@ -58,6 +59,19 @@ class Backend(ABC):
     @abstractmethod
     def run(self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done) -> Outputs:
         """Compute patched runs of the editor's base, in any order. `done` is told of each finished run."""
+
+    @abstractmethod
+    def decoder(self, copies: Copies, records: RecordCache) -> Decoder:
+        """Return what generates from these runs."""
+
+    @abstractmethod
+    def bytes_to_decode(self, run: Intervention, batch: Batch) -> int:
+        """Return the memory that a decoder needs for one more run."""
+
+    @property
+    @abstractmethod
+    def decoding_cost(self) -> float:
+        """The memory that a decoder needs for a token, in records."""
 
     @abstractmethod
     def input_gradients(

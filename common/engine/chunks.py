@@ -64,7 +64,7 @@ class Chunker(Remembering):
     def batch(self, rows: Rows) -> Batch:
         return Batch(self.examples, rows, self.clean, self.model.device, self._scores_all)
 
-    def chunks(self, rows: Rows, cost: int = 1) -> list[Rows]:
+    def chunks(self, rows: Rows, cost: float = 1) -> list[Rows]:
         """Prompts of like length go together, to keep padding short."""
         chunks: list[list[int]] = []
         n_rows = width = n_logits = 0
@@ -98,7 +98,7 @@ class Chunker(Remembering):
         assert results is not None
         return results
 
-    def by_chunk(self, rows: Rows, work: Callable[[Batch], T], cost: int = 1) -> Iterator[tuple[Rows, T]]:
+    def by_chunk(self, rows: Rows, work: Callable[[Batch], T], cost: float = 1) -> Iterator[tuple[Rows, T]]:
         """`work` runs without gradients unless it asks for them. If it takes long, it may report to `done`."""
         progress, outer = self.reporter.progress(), self.done
         # Records of so many prompts would be pushed out before they are needed again, and only hold memory till then.
@@ -118,7 +118,7 @@ class Chunker(Remembering):
             yield chunk, output
             del output
 
-    def retrying(self, chunks: Sequence[Rows], work: Callable[[Batch], T], cost: int = 1) -> Iterator[tuple[Rows, T]]:
+    def retrying(self, chunks: Sequence[Rows], work: Callable[[Batch], T], cost: float = 1) -> Iterator[tuple[Rows, T]]:
         """When memory runs out, the records are freed and the chunks halved. A single prompt gets a second try."""
         left, failed = list(chunks), None
         while left:
@@ -127,7 +127,7 @@ class Chunker(Remembering):
                 with self.model.in_use():
                     output = [work(self.batch(chunk))]
             except (MemoryError, RuntimeError) as error:
-                if not _out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 if chunk == failed:
                     raise MemoryError("A single prompt does not fit. Try --dtype bfloat16.") from error
@@ -138,7 +138,7 @@ class Chunker(Remembering):
             yield chunk, output.pop()  # so that it is not held while the next is made
 
 
-def _out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     # Only CUDA has an exception class for it.
     known = isinstance(error, MemoryError | torch.OutOfMemoryError)
     return known or "can't allocate memory" in str(error) or "out of memory" in str(error)

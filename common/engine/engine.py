@@ -251,7 +251,7 @@ class Engine(Chunker):
             return record.values
         names = [name for name in self.bases(cast(type[Latent], kind)) if name.vector == name]  # others are recorded
         anew = partial(self.computed, record, Intervention(record.batch.source), names)
-        return self.records.recall_latents(record.batch, frozenset(names), anew)
+        return self.records.recall_values(record.batch, frozenset(names), anew)
 
     @torch.no_grad()
     def computed(self, base: Record, run: Intervention, names: Iterable[Latent], as_patched: bool = False) -> Values:

@@ -5,8 +5,8 @@ own, where the editor treats them as it does an answer's tokens: the label `end`
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, filterfalse, islice
@@ -15,36 +15,30 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from ..errors import NonFinite, NotApplicable
 from ..interventions import Computed, Donor, Fill, Intervention, PooledAt, Scaled, Source
 from ..memo import remembered
-from ..models.hooked import Hook
-from ..models.model import Model
 from ..prompts.order import digest_of
 from ..prompts.pairs import Example, Tokens
 from ..prompts.prompts import Rows
-from ..units.hook_points import HookPoint
 from ..units.images import is_of_image
 from ..units.latents import Attention
 from ..units.sites import Vector
 from .batch import Batch
+from .decoder import Copies, Decoder, WrongCache
 from .editor import Editor
 from .embeddings import model_input
 from .engine import Engine
-from .fast.backend import FastBackend
-from .fast.forward import CachedStep
 from .packing import Indices
 from .records import DonorValues, Record
 
 _MOST_NEW_TOKENS = 4096
+_BUDGETS = 2  # of memory, for the caches of runs that are decoded together
+_OVERFLOW = -1  # in place of a token
 _BYTES_PER_LOGIT = 32  # Sampling holds it, its noise and their sum in float64.
-_CACHE_SHARE = 0.5  # Keys and values take about this share of a record's memory.
-
-# It takes the batch's token ids and the last place of each unfinished row, and returns the output at those places.
-Predictor = Callable[[Int[Tensor, "rows width"], Indices], Tensor]
 
 
 class Decoding(NamedTuple):
@@ -70,25 +64,36 @@ class Response(NamedTuple):
     text: str
 
 
-def generate(engine: Engine, run: Intervention, rows: Rows, decoding: Decoding) -> list[Response]:
-    """Return the run's response to each of these prompts. They are remembered, as scores are."""
+Known = dict[int, Response | None]  # by prompt. There is none where the model overflowed
+
+
+def generate(engine: Engine, runs: Sequence[Intervention], rows: Rows, decoding: Decoding) -> list[Response]:
+    """Return the first run's response to each of these prompts. Those of all runs are remembered, as scores are."""
     model = engine.model
     if not model.is_causal or model.n_outputs != model.vocabulary:
         raise NotApplicable(f"{model.name} does not predict its own next token, so it cannot generate.")
-    if any(isinstance(donor, Source) and kind is Attention for donor, kind in run.needs):
+    if any(isinstance(donor, Source) and kind is Attention for run in runs for donor, kind in run.needs):
         raise NotApplicable("New tokens have no unpatched attention patterns, so attention cannot be frozen.")
-    if run.has_edges:
+    if any(run.has_edges for run in runs):
         raise NotApplicable("Edges cannot be patched while text is generated. Test their nodes, with --level nodes.")
     model.require_unchanged()
-    engine, run = _for_generation(engine), _on_generation_prompts(engine, run)
-    known = _known(engine, run, decoding)
-    if new := tuple(row for row in dict.fromkeys(rows) if row not in known):
-        examples = _with_room(engine, run.base, decoding.max_new_tokens)
+    engine, runs = _for_generation(engine), [_on_generation_prompts(engine, run) for run in runs]
+    alike: dict[tuple[Source, Rows], list[Intervention]] = defaultdict(list)
+    for run in dict.fromkeys(runs):
+        if new := tuple(filterfalse(_known(engine, run, decoding).__contains__, dict.fromkeys(rows))):
+            alike[run.base, new].append(run)
+    for (base, new), members in alike.items():
+        examples = _with_room(engine, base, decoding.max_new_tokens)
         growth = 1 + decoding.max_new_tokens / float(np.mean([len(examples[row].clean.tokens) for row in new]))
-        work = partial(_of_batch, engine, run, examples, decoding)
-        for chunk, responses in engine.by_chunk(new, work, math.ceil(growth * _CACHE_SHARE)):
-            known.update(zip(chunk, responses, strict=True))
-    return [known[row] for row in rows]
+        needs_records = any(not isinstance(donor, Fill | PooledAt) for run in members for donor, _ in run.needs)
+        cost = max(growth * engine.backend.decoding_cost, needs_records)
+        for chunk, found in engine.by_chunk(new, partial(_of_batch, engine, members, examples, decoding), cost):
+            for run, responses in zip(members, found, strict=True):
+                _known(engine, run, decoding).update(zip(chunk, responses, strict=True))
+    first = [_known(engine, runs[0], decoding)[row] for row in rows]
+    if None in first:
+        raise NonFinite
+    return cast(list[Response], first)
 
 
 @remembered
@@ -119,7 +124,7 @@ def _on_generation_prompts(engine: Engine, run: Intervention) -> Intervention:
 
 
 @remembered
-def _known(engine: Engine, run: Intervention, decoding: Decoding) -> dict[int, Response]:
+def _known(engine: Engine, run: Intervention, decoding: Decoding) -> Known:
     return {}
 
 
@@ -135,35 +140,58 @@ def _with_room(engine: Engine, source: Source, max_new_tokens: int) -> Sequence[
 
 
 def _of_batch(
-    engine: Engine, run: Intervention, examples: Sequence[Example], decoding: Decoding, prompts: Batch
-) -> list[Response]:
-    model, batch = engine.model, Batch(examples, prompts.indices, run.base, prompts.device)
+    engine: Engine, runs: Sequence[Intervention], examples: Sequence[Example], decoding: Decoding, prompts: Batch
+) -> list[list[Response | None]]:
+    model, batch = engine.model, Batch(examples, prompts.indices, runs[0].base, prompts.device)
     if model.is_long(int(batch.ends.min()) + 1) != model.is_long(batch.width):
         raise NotApplicable("The responses could pass the length at which the rotary scaling changes. Ask for fewer.")
-    _require_donor_values(run, batch)
-    empty = Record(batch, {}, torch.empty(0))
-    hooks = Editor(model, empty, partial(_donor_values, engine, empty, prompts), engine.basis).hooks(run)
-    ids, shift = model_input(model, batch)
-    is_fast = isinstance(engine.backend, FastBackend)
-    predict = _with_cache(model, batch, hooks, shift) if is_fast else partial(_anew, engine, batch, hooks)
-    seeds = _seeds(engine, run.base)
-    generators = [np.random.default_rng([decoding.seed, seeds[index]]) for index in batch.indices]
-    rows, positions = np.arange(len(batch.ends)), batch.ends
+    for run in runs:
+        _require_donor_values(run, batch)
+    empty, (ids, shift) = Record(batch, {}, torch.empty(0)), model_input(model, batch)
+    editor = Editor(model, empty, partial(_donor_values, engine, empty, prompts), engine.basis)
+    largest = max(engine.backend.bytes_to_decode(run, batch) for run in runs)
+    at_once = max(1, _BUDGETS * engine.records.budget // largest)
+    if any(isinstance(donor, Computed) for run in runs for donor, _ in run.needs):  # the editor holds one such run's
+        at_once = 1
+    at_once, written = math.ceil(len(runs) / math.ceil(len(runs) / at_once)), []
+    for some in (runs[first : first + at_once] for first in range(0, len(runs), at_once)):
+        copies = Copies(batch, some, list(map(editor.hooks, some)), shift)
+        write = partial(_written, engine, copies, ids, decoding, len(some) / len(runs))
+        try:
+            written += write(engine.backend.decoder(copies, engine.records))
+        except WrongCache as fault:
+            written += write(fault.instead)
+    texts = [batch.source.texts[index].tokens for index in batch.indices]
+    found = [_response(engine, text, tuple(own)) if own else None for text, own in zip(cycle(texts), written)]
+    return [found[first : first + len(texts)] for first in range(0, len(found), len(texts))]
+
+
+def _written(
+    engine: Engine, copies: Copies, ids: Tensor, decoding: Decoding, share: float, decoder: Decoder
+) -> list[list[int]]:
+    """Return the new tokens of each row of the copies. A row in which the model overflows gets none."""
+    model, batch, n_runs = engine.model, copies.batch, len(copies.runs)
+    ids, seeds = ids.repeat(n_runs, 1), _seeds(engine, batch.source)
+    generators = [np.random.default_rng([decoding.seed, seeds[index]]) for index in batch.indices * n_runs]
+    rows, positions, lengths = np.arange(len(ids)), copies.ends, np.tile(batch.lengths, n_runs)
     written: list[list[int]] = [[] for _ in rows]
     at_once = max(1, engine.records.budget // (_BYTES_PER_LOGIT * model.vocabulary))
     while len(rows):
-        outputs = predict(ids, rows * batch.width + positions).split(at_once)
+        outputs = decoder.output(ids, rows * batch.width + positions).split(at_once)
         unfinished = (generators[row] for row in rows)
         chosen = np.concatenate([_chosen(model.logits_from(one), decoding.temperature, unfinished) for one in outputs])
         for row, token in zip(rows, chosen.tolist(), strict=True):
-            written[row].append(token)
-        goes_on = ~np.isin(chosen, model.stop_tokens) & (positions + 1 < batch.lengths[rows])
+            if token == _OVERFLOW:
+                written[row].clear()
+            else:
+                written[row].append(token)
+        goes_on = ~np.isin(chosen, [_OVERFLOW, *model.stop_tokens]) & (positions + 1 < lengths[rows])
         goes_on &= [not _ends_turn(engine, written[row]) for row in rows]
         rows, positions = rows[goes_on], positions[goes_on] + 1
         ids[batch.tensor(rows), batch.tensor(positions)] = batch.tensor(chosen[goes_on])
-        engine.done(1 / decoding.max_new_tokens)
-    texts = (run.base.texts[index].tokens for index in batch.indices)
-    return [_response(engine, text, tuple(tokens)) for text, tokens in zip(texts, written, strict=True)]
+        engine.done(share / decoding.max_new_tokens)
+    decoder.confirm(ids)
+    return written
 
 
 # The edits
@@ -192,36 +220,6 @@ def _donor_values(
     return DonorValues(table.values, lambda at: table.rows(at)[places])
 
 
-# One step on either back end
-
-
-def _with_cache(model: Model, batch: Batch, hooks: Sequence[Hook], shift: Tensor | None) -> Predictor:
-    cache: dict[HookPoint, Tensor] = {}
-
-    def predict(ids: Tensor, lasts: Indices) -> Tensor:
-        places = lasts if cache else np.flatnonzero(np.arange(batch.width) <= batch.ends[:, None])
-        return CachedStep(model, batch, hooks, places, cache).output(ids, shift, batch.tensor(lasts))
-
-    return predict
-
-
-def _anew(engine: Engine, batch: Batch, hooks: Sequence[Hook], ids: Tensor, lasts: Indices) -> Tensor:
-    """Read the unfinished texts again from their start. The hooks are shown the places that tokens have in `batch`."""
-    rows, positions = np.divmod(lasts, batch.width)
-    texts = tuple(
-        replace(batch.source.texts[batch.indices[row]], tokens=tuple(ids[row, : position + 1].tolist()))
-        for row, position in zip(rows.tolist(), positions.tolist(), strict=True)
-    )
-    examples = [Example(text, text, (), ()) for text in texts]
-    so_far = Batch(examples, tuple(range(len(texts))), Source(texts), batch.device)
-    in_batch = batch.tensor(rows[:, None] * batch.width + np.arange(so_far.width)).flatten()
-
-    def moved(hook: Hook) -> Hook:
-        return Hook(hook.point, lambda vector, places: hook.function(vector, in_batch[places]))
-
-    return engine.backend.forward(so_far, list(map(moved, hooks))).output
-
-
 # From logits to text
 
 
@@ -239,12 +237,11 @@ def _chosen(
     logits: Float[Tensor, "rows vocabulary"], temperature: float, generators: Iterator[np.random.Generator]
 ) -> Indices:
     """Sample by adding Gumbel noise, so that two runs with one seed part only where their predictions differ enough."""
-    if not logits.amax(-1).isfinite().all():
-        raise NonFinite
-    if not temperature:
-        return logits.argmax(-1).cpu().numpy()
-    noise = np.stack([next(generators).gumbel(scale=temperature, size=len(row)) for row in logits])
-    return np.asarray((logits.cpu().double().numpy() + noise).argmax(-1))
+    if temperature:
+        noise = np.stack([next(generators).gumbel(scale=temperature, size=len(row)) for row in logits])
+        logits = logits.cpu().double() + torch.from_numpy(noise)
+    largest, tokens = logits.max(-1)
+    return tokens.where(largest.isfinite(), _OVERFLOW).cpu().numpy()
 
 
 def _ends_turn(engine: Engine, tokens: Sequence[int]) -> bool:

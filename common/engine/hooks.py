@@ -1,4 +1,4 @@
-"""The plain back end: one forward pass through TransformerLens hooks for each intervention."""
+"""The plain back end: one pass through TransformerLens hooks for each intervention, from its first patched layer on."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,16 +8,22 @@ from torch import Tensor
 
 from ..errors import NotApplicable
 from ..interventions import Intervention
-from ..models.hooked import Hook, keeping, reached
+from ..models.hooked import Hook, keeping
+from ..models.model import Model
 from ..reporter import Done
 from ..units.graph import EMBED, LOGITS, QKV
 from ..units.hook_points import HookPoint, Signal, outputs_and_streams
 from .backend import Backend, Outputs, Pass
 from .batch import Batch, Positions
+from .decoder import Copies, Decoder
 from .editor import Editor
 from .embeddings import model_input, other_tokens
+from .own_cache import OwnCache, Rereading
 from .records import Record, RecordCache
+from .resuming import Resumer
 from .wiring import Changes, Wiring
+
+_BY_KEY = Signal.SCORES, Signal.PATTERN
 
 
 class HooksBackend(Backend):
@@ -26,18 +32,23 @@ class HooksBackend(Backend):
     name = "hooks"
     trace_cost = 16
     input_signals = (Signal.HEAD_INPUTS,)
+    decoding_cost = 0.5
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._resumer = Resumer(model)
 
     def forward(
         self, batch: Batch, hooks: Sequence[Hook] = (), base: Record | None = None, start: Positions | None = None
     ) -> Pass:
-        model, (tokens, shift), scored = self._model, model_input(self._model, batch), batch.scored.places
-        shifting = [] if shift is None else [Hook(EMBED.vector, lambda stream, _: stream + shift)]
+        model, (tokens, shift), first = self._model, model_input(self._model, batch), 0
+        if base and base.batch.source is batch.source:
+            first = self._resumer.start_for(min((hook.point.layer for hook in hooks), default=0))
+        shifting = [] if shift is None or first else [Hook(EMBED.vector, lambda stream, _: stream + shift)]
         ids, inputs = model.inputs(tokens, (other_tokens(batch), batch.source.blend) if batch.source.towards else None)
-        run = model.wrapped.run(ids, [*shifting, *hooks], **inputs)
-        if model.has_plain_logits:
-            output = model.final_norm(reached(LOGITS.reads, run.logits)[0].to(batch.device)[scored])
-        else:
-            output = run.logits_at(scored, model.unembed).to(batch.device)
+        with self._resumer.from_layer(first, base.values if base else {}) as resuming:
+            run = model.wrapped.run(ids, [*resuming, *shifting, *hooks], **inputs)
+            output = model.output_of(run, batch.scored.places)
 
         def attend(layer: int, streams: Sequence[Tensor]) -> Tensor:
             n_heads = len(model.graph.heads_in(layer))
@@ -61,8 +72,18 @@ class HooksBackend(Backend):
 
     def run(self, runs: Sequence[Intervention], editor: Editor, records: RecordCache, done: Done) -> Outputs:
         for run in runs:
-            yield [run], self.forward(editor.batch, self.hooks(run, editor)).output[None]
+            yield [run], self.forward(editor.batch, self.hooks(run, editor), editor.base).output[None]
             done(1)
+
+    def decoder(self, copies: Copies, records: RecordCache) -> Decoder:
+        """In a cache, the columns of attention's scores are not the positions by which a block names its keys."""
+        rereading = Rereading(self, copies)
+        if any(hook.point.signal in _BY_KEY for hooks in copies.hooks for hook in hooks):
+            return rereading
+        return OwnCache(self._model, copies, rereading)
+
+    def bytes_to_decode(self, run: Intervention, batch: Batch) -> int:
+        return int(batch.size * self._model.bytes_per_token * self.decoding_cost)
 
     def input_gradients(
         self, layer: int, stream: Tensor, values: Sequence[Tensor], gradients: Sequence[Tensor]
@@ -84,9 +105,10 @@ class _EdgeHooks:
         graph, wiring = self._editor.model.graph, self._wiring
         outputs = {node.vector for node in graph.senders} if wiring.run.rest else wiring.sent
         inputs = {node.reads for node in (*graph.senders[1:], LOGITS)} if wiring.run.rest else wiring.received
+        layers = range(min((point.layer for point in (*outputs, *inputs)), default=0), graph.n_layers)
         return [
             *(Hook(point, partial(self._send, point)) for point in outputs),
-            *(Hook(Signal.STREAM.at(layer), self._begin_layer) for layer in range(graph.n_layers)),
+            *(Hook(Signal.STREAM.at(layer), self._begin_layer) for layer in layers),
             *(Hook(point, partial(self._receive, point)) for point in inputs),
         ]
 

@@ -1,6 +1,7 @@
 """Some of a batch's tokens, packed without padding, and how they are laid out for attention."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -26,12 +27,9 @@ class Packed:
     _visible: dict[int | None, Tensor] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, places: Indices, width: int, device: torch.device, n_rows: int = 0) -> "Packed":
-        """Pack the tokens at these places. A token's keys are all places of its row.
-
-        `n_rows` is needed where the last rows may have no token.
-        """
-        parts = places, places % width, *rectangle(places // width, n_rows)
+    def of(cls, places: Indices, width: int, device: torch.device) -> "Packed":
+        """Pack the tokens at these places. A token's keys are all places of its row."""
+        parts = places, places % width, *rectangle(places // width)
         on_device, positions, pad, unpad = (upload(part, device) for part in parts)
         distance = positions.int()[pad][:, None, :, None] - torch.arange(width, dtype=torch.int32, device=device)
         return cls(places, on_device, positions, pad, unpad, distance)
@@ -43,21 +41,27 @@ class Packed:
         return self._visible[window]
 
     def padded(self, tensor: Float[Tensor, "tokens heads n"]) -> Float[Tensor, "rows heads queries n"]:
-        return tensor.index_select(0, self.pad.flatten()).view(*self.pad.shape, *tensor.shape[1:]).transpose(1, 2)
+        cells = tensor if self._fills_rectangle else tensor.index_select(0, self.pad.flatten())
+        return torch.unflatten(cells, 0, self.pad.shape).transpose(1, 2)
 
     def packed(self, tensor: Float[Tensor, "rows heads queries n"]) -> Float[Tensor, "tokens heads n"]:
-        return tensor.transpose(1, 2).flatten(0, 1).index_select(0, self.unpad)
+        cells = tensor.transpose(1, 2).flatten(0, 1)
+        return cells.contiguous() if self._fills_rectangle else cells.index_select(0, self.unpad)
+
+    @cached_property
+    def _fills_rectangle(self) -> bool:
+        return self.pad.numel() == len(self) and bool((np.diff(self.on_host) > 0).all())
 
     def __len__(self) -> int:
         return len(self.on_host)
 
 
-def rectangle(rows: Indices, n_rows: int = 0) -> tuple[Indices, Indices]:
+def rectangle(rows: Indices) -> tuple[Indices, Indices]:
     """Lay items out by their rows. Return the item in each cell, and the cell of each item.
 
     A short row is filled up with its last item, and an empty one with an item of another row.
     """
-    order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=n_rows)
+    order, counts = np.argsort(rows, kind="stable"), np.bincount(rows)
     columns = np.arange(counts.max())
     cells = np.empty_like(order)
     cells[order] = np.flatnonzero(columns < counts[:, None])

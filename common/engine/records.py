@@ -110,7 +110,7 @@ class RecordCache:
         self._held: LRUCache[tuple[Intervention, Rows], Record] = LRUCache(
             self.capacity, lambda record: bytes_of([*record.values.values(), record.output])
         )
-        self._latents: LRUCache[tuple[tuple[Source, Hashable], Rows], Values] = LRUCache(
+        self._values: LRUCache[tuple[tuple[Source, Hashable], Rows], Values] = LRUCache(
             self.capacity, lambda values: values.nbytes if isinstance(values, LazyValues) else bytes_of(values.values())
         )
 
@@ -133,22 +133,23 @@ class RecordCache:
             self._held[run, batch.indices] = made
         return made
 
-    def recall_latents(self, batch: Batch, bases: Hashable, record: Callable[[], Values]) -> Values:
-        key = (batch.source, bases), batch.indices
-        found = self._latents.get(key) or record()
-        if self._latents.getsizeof(found) <= self.capacity:
-            self._latents[key] = found
+    def recall_values(self, batch: Batch, kind: Hashable, record: Callable[[], Values]) -> Values:
+        """Keep other values of an unpatched run than its record has, such as the latents of some bases."""
+        key = (batch.source, kind), batch.indices
+        found = self._values.get(key) or record()
+        if self._values.getsizeof(found) <= self.capacity:
+            self._values[key] = found
         return found
 
     def forget(self, rows: Rows) -> None:
         for key in [key for key in self._held if key[1] == rows]:
             del self._held[key]
-        for other in [key for key in self._latents if key[1] == rows]:
-            del self._latents[other]
+        for other in [key for key in self._values if key[1] == rows]:
+            del self._values[other]
 
     def clear(self) -> None:
         self._held.clear()
-        self._latents.clear()
+        self._values.clear()
 
     def halve(self, failed: int) -> None:
         """Take less memory from now on, since a chunk of so many prompts did not fit."""

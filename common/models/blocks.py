@@ -9,11 +9,9 @@ from torch import Tensor
 
 from ..units.graph import QKV
 from ..units.vision_families import AS_EMBEDDINGS
-from .compute.products import Linear
+from .compute.products import Linear, may_pack
 from .layer import Layer, Norm, Projection, Rotation
 from .vision.tower import Tower
-
-_MOST_PACKED = 2**30  # bytes of weights, of which a second copy makes the products a fifth faster
 
 
 class Family(NamedTuple):
@@ -63,7 +61,7 @@ class Blocks:
         config = model.config.get_text_config()
         self.parallel = config.model_type == "gpt_neox" and config.use_parallel_residual
         blocks = _part(decoder, "layers", "h")
-        packs = sum(parameter.nbytes for parameter in blocks.parameters()) <= _MOST_PACKED
+        packs = may_pack(blocks)
         self.layers = [_layer(block, config, self.family, packs) for block in blocks]
         self.final_norm = Norm(_part(decoder, "norm", "final_layer_norm", "ln_f"), self.family.gain_offset)
         self._embed, self._position_embed = _part(decoder, "embed_tokens", "embed_in", "wte"), _part(decoder, "wpe")

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple, cast
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from transformers import Cache
 
 from ..errors import NotApplicable
 from ..units.components import Component
@@ -61,6 +63,10 @@ class Wrapped(NamedTuple):
 
     bridge: Any
     graph: Graph
+
+    @property
+    def blocks(self) -> Any:
+        return self.bridge.blocks
 
     def run(self, tokens: Int[Tensor, "rows width"], hooks: Iterable[Hook] = (), **inputs: Any) -> "HookedPass":
         return HookedPass(self, tokens, hooks, **inputs)
@@ -228,7 +234,8 @@ class _Sum:
 class _JoinedHeads:
     """Shows a function the heads of a layer's several mixers as one vector.
 
-    One mixer has written its output before the next has its heads. So the block is first run until all are known.
+    One mixer has written its output before the next has its heads. So the block is first run until all are known,
+    on a copy of any cache.
     """
 
     def __init__(self, mixers: Sequence[Component], function: Function) -> None:
@@ -242,7 +249,9 @@ class _JoinedHeads:
 
     def _gather(self, block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         with suppress(_Reached):
-            block.forward(*args, **kwargs)
+            block.forward(
+                *args, **kwargs | {name: deepcopy(own) for name, own in kwargs.items() if isinstance(own, Cache)}
+            )
         widest = max(one.width for one in self._mixers)
         parts = (self._own[n].reshape(-1, one.n_units, one.width) for n, one in enumerate(self._mixers))
         joined = torch.cat([torch.nn.functional.pad(part, (0, widest - part.shape[2])) for part in parts], dim=1)

@@ -95,13 +95,17 @@ class Layer:
     def project_all(self, normed: Float[Tensor, "tokens d"], heads: Sequence[int] | None = None) -> list[Tensor]:
         """Queries, keys and values, each as `project` gives them."""
         if heads is None:
-            return [self._by_head(name, raw) for name, raw in zip(QKV, self.qkv(normed), strict=True)]
+            return list(map(self._by_head, self.project_groups(normed)))
         projected = list(self.project_inputs([(head, name) for name in QKV for head in heads], normed))
         return [torch.stack(projected[n * len(heads) : (n + 1) * len(heads)], dim=1) for n in range(len(QKV))]
 
+    def project_groups(self, normed: Float[Tensor, "tokens d"]) -> list[Float[Tensor, "tokens groups d_head"]]:
+        """Queries, keys and values, of which those that heads share stand once."""
+        return [self._by_group(name, raw) for name, raw in zip(QKV, self.qkv(normed), strict=True)]
+
     def project(self, name: str, normed: Float[Tensor, "tokens d"]) -> Float[Tensor, "tokens heads d_head"]:
         """Shared keys and values are repeated, so that each head's can be changed alone."""
-        return self._by_head(name, self.projections[name].raw(normed))
+        return self._by_head(self._by_group(name, self.projections[name].raw(normed)))
 
     def project_inputs(
         self, inputs: Sequence[tuple[int, str]], normed: Float[Tensor, "*inputs tokens d"]
@@ -170,8 +174,10 @@ class Layer:
             raise NotApplicable("The model has no norm before its MLPs.")
         return ((centred := self.mlp_norm.centred(stream)) * self.mlp_norm.scale(centred)).to(stream)
 
-    def _by_head(self, name: str, raw: Tensor) -> Float[Tensor, "tokens heads d_head"]:
-        groups = through_norm(self.projections[name].norm, raw).view(raw.shape[0], -1, self.d_head)
+    def _by_group(self, name: str, raw: Tensor) -> Float[Tensor, "tokens groups d_head"]:
+        return through_norm(self.projections[name].norm, raw).view(raw.shape[0], -1, self.d_head)
+
+    def _by_head(self, groups: Tensor) -> Float[Tensor, "tokens heads d_head"]:
         sharing = self.n_heads // groups.shape[1]
         return groups if sharing == 1 else groups.repeat_interleave(sharing, dim=1)
 

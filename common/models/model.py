@@ -24,7 +24,7 @@ from .borrowed import Borrowed
 from .compute.modes import usual_modes
 from .compute.products import upcast
 from .compute.unembedding import Unembedding
-from .hooked import Wrapped
+from .hooked import HookedPass, Wrapped, reached
 from .stand_in import numbering_tokenizer
 from .vision.processor import Processor
 from .vision.tower import Tower
@@ -184,6 +184,12 @@ class Model(Remembering, ABC):
     def first_felt(self, position: int) -> int:
         """Return the first position at which a change at this one can be felt."""
         return position if self.is_causal else 0
+
+    def output_of(self, run: HookedPass, places: Int[Tensor, " tokens"]) -> Tensor:
+        """Make a pass with hooks, and return what `logits_from` takes. Only these places are unembedded."""
+        if self.has_plain_logits:
+            return self.final_norm(reached(LOGITS.reads, run.logits)[0].to(places.device)[places])
+        return run.logits_at(places, self.unembed).to(places.device)
 
     def logits_from(self, output: Tensor) -> Float[Tensor, "*tokens vocabulary"]:
         """A pass ends after the final norm if the logits are plain, and otherwise with the logits."""

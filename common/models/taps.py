@@ -24,7 +24,7 @@ _SOFTMAXES = (nn.functional.softmax, torch.softmax, Tensor.softmax)
 
 def bridge_logits(bridge: Any, tokens: Int[Tensor, "rows width"], **inputs: Tensor) -> Float[Tensor, "rows width out"]:
     with unrounded_attention(next(bridge.original_model.parameters()).dtype):
-        logits: Tensor = bridge(tokens, use_cache=False, **inputs)
+        logits: Tensor = bridge(tokens, **{"use_cache": False, **inputs})
     return logits
 
 

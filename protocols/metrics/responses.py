@@ -62,7 +62,7 @@ def measure(
         lambda: f"With the claim {edit}, the judge's mean goes from {before.mean():z.2f} to {after.mean():z.2f}.",
         warnings=patched.signs_of_damage,
         tables=[patched.side_by_side(True, lambda: edit.first_control(experiment.first(NULL.prompts), asking))],
-        controls=edit.of_controls(lambda control: control.responses(experiment, asking).judged_change),
+        controls=edit.of_controls(experiment, asking, lambda one: one.responses(experiment, asking).judged_change),
     )
 
 

@@ -18,8 +18,10 @@ from ...reporter import Done, Progress
 from ...units.hook_points import HookPoint, Signal, outputs_and_streams
 from ..backend import Backend, Outputs, Pass
 from ..batch import Batch, Positions
+from ..decoder import Copies, Decoder
 from ..editor import Editor
 from ..records import Record, RecordCache
+from .decoder import PooledDecoder, bytes_of_cache, bytes_of_run
 from .forward import QKV_SIGNALS, Forward, SideBySide
 from .plan import passes, plan, root_of
 from .replay import Replay, sending_points
@@ -45,6 +47,16 @@ class FastBackend(Backend):
 
     def record(self, batch: Batch, like: Record | None = None) -> Record:
         return self._record(batch, _if_lined_up(like, batch))
+
+    def decoder(self, copies: Copies, records: RecordCache) -> Decoder:
+        return PooledDecoder(self._model, copies, records)
+
+    def bytes_to_decode(self, run: Intervention, batch: Batch) -> int:
+        return bytes_of_run(self._model, run, batch)
+
+    @property
+    def decoding_cost(self) -> float:
+        return bytes_of_cache(self._model) / self._model.bytes_per_token
 
     def input_gradients(
         self, layer: int, stream: Tensor, values: Sequence[Tensor], gradients: Sequence[Tensor]

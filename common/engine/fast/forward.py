@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from ...models.compute.products import upcast
@@ -16,8 +15,9 @@ from ...models.model import Model
 from ...units.graph import LOGITS, QKV
 from ...units.hook_points import HookPoint, Signal
 from ..batch import Batch, Positions
+from ..decoder import in_each
 from ..embeddings import model_input
-from ..packing import Indices, Packed
+from ..packing import Packed
 from ..records import Record
 
 QKV_SIGNALS = Signal.QUERIES, Signal.KEYS, Signal.VALUES
@@ -27,15 +27,21 @@ def attend(
     layer: Layer,
     tokens: Packed,
     queries: Float[Tensor, "tokens heads d_head"],
-    keys: Float[Tensor, "places heads d_head"],
-    values: Float[Tensor, "places heads d_head"],
+    keys: Float[Tensor, "places groups d_head"],
+    values: Float[Tensor, "places groups d_head"],
     hooked: Callable[[Signal, Tensor], Tensor] | None = None,
 ) -> Float[Tensor, "tokens heads d_head"]:
     """The scores and the pattern are formed only if they are to be `hooked`, or capped."""
     q, visible = tokens.padded(queries), tokens.visible(layer.window)
     k, v = (tensor.unflatten(0, (len(q), -1)).transpose(1, 2) for tensor in (keys, values))
+    sharing = q.shape[1] // k.shape[1]
     if layer.cap is None and not hooked:
-        return tokens.packed(torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale))
+        if sharing > 1:  # the heads of a group count as further queries, so that its keys are read once
+            q, visible = q.reshape(*k.shape[:2], -1, q.shape[3]), visible.repeat(1, 1, sharing, 1)
+        heads = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale)
+        return tokens.packed(heads.unflatten(2, (sharing, -1)).flatten(1, 2))
+    if sharing > 1:
+        k, v = k.repeat_interleave(sharing, 1), v.repeat_interleave(sharing, 1)
     products = upcast(q) @ upcast(k).mT
     scores = products * layer.scale if layer.cap is None else (products * (layer.scale / layer.cap)).tanh() * layer.cap
     scores = scores.masked_fill(~visible, -torch.inf)
@@ -57,9 +63,8 @@ class LayerLoop(ABC):
     def _with_earlier(self, point: HookPoint, own: Tensor) -> Float[Tensor, "places heads d_head"]:
         """Return the keys or the values at every place, given those of the tokens that are computed."""
 
-    def _embedded(self, ids: Int[Tensor, "rows width"], shift: Tensor | None) -> Float[Tensor, "tokens d"]:
-        stream = self._blocks.embed(ids.flatten()[self.tokens.places], self.tokens.positions)
-        return stream if shift is None else stream + shift[self.tokens.places]
+    def _projected(self, index: int, normed: Tensor) -> list[Tensor]:
+        return self._blocks.layers[index].project_all(normed)
 
     def _resumed(self, base: Record, places: Tensor, scored: Tensor) -> Float[Tensor, "scored d"]:
         """Run the layers from the first hook's on. The tokens begin as the base has them at `places`."""
@@ -82,7 +87,7 @@ class LayerLoop(ABC):
 
         layer, stream = self._blocks.layers[index], at(Signal.STREAM, stream)
         if heads is None:
-            queries, keys, values = map(at, QKV_SIGNALS, layer.project_all(layer.attention_input(stream)))
+            queries, keys, values = map(at, QKV_SIGNALS, self._projected(index, layer.attention_input(stream)))
             queries, keys = layer.position(queries, keys, self._rotation)
             heads = self._attend(index, queries, at(Signal.ROTATED_KEYS, keys), values)
         attention = at(Signal.ATTENTION, layer.out(at(Signal.HEADS, heads).flatten(1)))
@@ -117,7 +122,9 @@ class Forward(LayerLoop):
     def output(self) -> Float[Tensor, "scored d"]:
         scored = self._batch.scored.places
         if not self._base or self._base.batch.source is not self._batch.source:
-            return self._output_at(scored, self._embedded(*model_input(self._model, self._batch)))
+            (ids, shift), places = model_input(self._model, self._batch), self.tokens.places
+            stream = self._blocks.embed(ids.flatten()[places], self.tokens.positions)
+            return self._output_at(scored, stream if shift is None else stream + shift[places])
         return self._resumed(self._base, self.tokens.places, scored)
 
     def attend_to(self, index: int, streams: Sequence[Tensor]) -> Float[Tensor, "tokens heads d_head"]:
@@ -137,38 +144,15 @@ class SideBySide(LayerLoop):
 
     def __init__(self, model: Model, base: Record, hooks: Sequence[Sequence[Hook]], tokens: Packed) -> None:
         self._base, self._own, batch = base, tokens.places, base.batch
-        self._runs = [Hooks(own, tokens.places) for own in hooks]
         self._offsets = np.arange(len(hooks))[:, None] * batch.size
         copies = Packed.of((self._offsets + tokens.on_host).flatten(), batch.width, batch.device)
-        points = {point for run in self._runs for point in run.points}
-        super().__init__(model, copies, batch.width, [Hook(point, partial(self._in_each, point)) for point in points])
+        super().__init__(model, copies, batch.width, in_each(hooks, batch, copies.on_host))
 
     def outputs(self) -> Float[Tensor, "runs scored d"]:
         batch = self._base.batch
         scored = batch.tensor(self._offsets) + batch.scored.places
-        output = self._resumed(self._base, self._own.repeat(len(self._runs)), scored.flatten())
+        output = self._resumed(self._base, self._own.repeat(len(self._offsets)), scored.flatten())
         return output.view(*scored.shape, -1)
 
-    def _in_each(self, point: HookPoint, vector: Tensor, places: Tensor) -> Tensor:
-        return torch.cat([run(point, own) for run, own in zip(self._runs, vector.split(len(self._own)), strict=True)])
-
     def _with_earlier(self, point: HookPoint, own: Tensor) -> Tensor:
-        return torch.cat([self._base.values[point]] * len(self._runs)).index_copy_(0, self.tokens.places, own)
-
-
-class CachedStep(LayerLoop):
-    """Computes the tokens at some places, and writes their keys and values into a cache that holds all earlier ones."""
-
-    def __init__(
-        self, model: Model, batch: Batch, hooks: Sequence[Hook], places: Indices, cache: dict[HookPoint, Tensor]
-    ) -> None:
-        self._size, self._cache = batch.size, cache
-        super().__init__(model, Packed.of(places, batch.width, batch.device, len(batch.ends)), batch.width, hooks)
-
-    def output(self, ids: Int[Tensor, "rows width"], shift: Tensor | None, wanted: Tensor) -> Float[Tensor, "wanted d"]:
-        return self._output_at(wanted, self._embedded(ids, shift))
-
-    def _with_earlier(self, point: HookPoint, own: Tensor) -> Tensor:
-        if point not in self._cache:
-            self._cache[point] = own.new_zeros(self._size, *own.shape[1:])
-        return self._cache[point].index_copy_(0, self.tokens.places, own)
+        return torch.cat([self._base.values[point]] * len(self._offsets)).index_copy_(0, self.tokens.places, own)

@@ -18,7 +18,8 @@ PREFER_ONEDNN = (
 )
 # Below this many multiplications, oneDNN takes longer to set up for a new shape than it saves.
 LEAST_WORK = 2**22
-_USUAL_TOKENS = 256
+_FEW_TOKENS, _USUAL_TOKENS = 40, 256
+_MOST_PACKED = 2**30  # bytes of weights, of which a second copy makes the products a fifth faster
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +35,14 @@ class Linear:
         return cls(module.weight.T if type(module).__name__ == "Conv1D" else module.weight, module.bias, packs)
 
     def __call__(self, tensor: Float[Tensor, "*tokens d"]) -> Float[Tensor, "*tokens e"]:
-        if not _suits_onednn(tensor, self.weight):
+        if not self._suits_onednn(tensor):
             return nn.functional.linear(tensor, self.weight, self.bias)
         result: Tensor = _OneDnnLinear.apply(tensor, self) if tensor.requires_grad else self.by_onednn(tensor)
         return result
 
     def with_gelu(self, tensor: Float[Tensor, "tokens d"], approximate: str) -> Float[Tensor, "tokens e"]:
         """oneDNN applies it while the product is still in cache."""
-        if tensor.requires_grad or not _suits_onednn(tensor, self.weight):
+        if tensor.requires_grad or not self._suits_onednn(tensor):
             return nn.functional.gelu(self(tensor), approximate=approximate)
         return self.by_onednn(tensor, "gelu", approximate)
 
@@ -51,10 +52,28 @@ class Linear:
         result: Tensor = torch.ops.mkldnn._linear_pointwise(tensor, weight, self.bias, then, [], algorithm)
         return result
 
+    def _suits_onednn(self, tensor: Tensor) -> bool:
+        """On packed weights it is also faster for a few tokens, as in generation, and those have few shapes."""
+        plain = tensor.is_cpu and tensor.dtype == self.weight.dtype == torch.float32
+        entries = max(tensor.numel(), _FEW_TOKENS * tensor.shape[-1] * (self.packs and bool(tensor.numel())))
+        return PREFER_ONEDNN and plain and entries * len(self.weight) >= LEAST_WORK
+
     @cached_property
     def _packed(self) -> Tensor:
         packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), _USUAL_TOKENS)
         return packed
+
+
+def may_pack(blocks: nn.Module) -> bool:
+    return sum(parameter.nbytes for parameter in blocks.parameters()) <= _MOST_PACKED
+
+
+def multiply_our_way(blocks: nn.Module) -> None:
+    """Let the plain linear maps among these modules use the faster library. The modules must be ours to change."""
+    packs = may_pack(blocks)
+    for module in blocks.modules() if PREFER_ONEDNN else ():
+        if (type(module) is nn.Linear or type(module).__name__ == "Conv1D") and "forward" not in vars(module):
+            module.forward = Linear.of(module, packs)
 
 
 def linear(tensor: Float[Tensor, "*tokens d"], weight: Float[Tensor, "e d"], bias: Tensor | None = None) -> Tensor:
@@ -64,11 +83,6 @@ def linear(tensor: Float[Tensor, "*tokens d"], weight: Float[Tensor, "e d"], bia
 def upcast(tensor: Tensor) -> Tensor:
     """Sums in half precision would lose the small differences that metrics look at."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
-
-
-def _suits_onednn(tensor: Tensor, weight: Tensor) -> bool:
-    plain = tensor.is_cpu and tensor.dtype == weight.dtype == torch.float32
-    return PREFER_ONEDNN and plain and tensor.numel() * len(weight) >= LEAST_WORK
 
 
 def _dense(weight: Tensor) -> Tensor:

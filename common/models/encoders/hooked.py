@@ -44,6 +44,10 @@ def taps_of(family: Family, layer: int) -> tuple[Taps, Taps]:
 class WrappedEncoder(Wrapped):
     """Its `bridge` is the `EncoderModel` itself."""
 
+    @property
+    def blocks(self) -> Any:
+        return self.bridge.layers
+
     def run(self, tokens: Int[Tensor, "rows width"], hooks: Iterable[Hook] = (), **inputs: Any) -> HookedPass:
         return _EncoderPass(self, tokens, hooks, **inputs)
 

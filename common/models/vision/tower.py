@@ -66,6 +66,15 @@ class Tower:
             inputs["image_grid_thw"] = torch.cat([grid for grid in grids if grid is not None]).to(tokens.device)
         return tokens.masked_fill(of_images, self._model.config.image_token_id), inputs
 
+    def positions(self, tokens: Int[Tensor, "rows width"], usual: Int[Tensor, "rows columns"]) -> Tensor:
+        """Return the model's own position ids for the tokens at these positions of each row."""
+        ids, inputs = self.inputs(tokens)
+        if "image_grid_thw" not in inputs:
+            return usual
+        own, _ = self._model.base_model.get_rope_index(ids, inputs["mm_token_type_ids"], inputs["image_grid_thw"])
+        found: Tensor = own.gather(2, usual.clamp(max=tokens.shape[1] - 1).expand(len(own), -1, -1))
+        return found
+
     def _features(self, tokens: Int[Tensor, " tokens"]) -> Float[Tensor, "tokens entries d"]:
         numbers = tokens.cpu() % MOST_TOKENS
         firsts, counts = torch.unique_consecutive(tokens.cpu() - numbers, return_counts=True)

@@ -43,8 +43,11 @@ class Treatment:
     def __str__(self) -> str:
         return f"ablated to {_DONORS[self.ablation]}" if self.ablation else f"added at {self.size:g} times its vector"
 
+    def run(self, on: Experiment) -> Run:
+        return self._made(on, self.sites)
+
     def responses(self, on: Experiment, asking: Asking) -> Responses:
-        return Responses(on, asking, self._made(on, self.sites))
+        return Responses(on, asking, self.run(on))
 
     def damage(self) -> Estimate:
         text, sites = as_made(self.claim, self.sites, lasts=True, is_whole=False)
@@ -90,7 +93,9 @@ class Treatment:
             return None
         return self.controls([0])[0].responses(on, asking)
 
-    def of_controls(self, value: Callable[[Self], Estimate]) -> Callable[[Sequence[int]], list[Estimate]]:
+    def of_controls(
+        self, on: Experiment, asking: Asking, value: Callable[[Self], Estimate]
+    ) -> Callable[[Sequence[int]], list[Estimate]]:
         """A control under which the model overflows has no value, and so counts as doing as well."""
 
         def tried(control: Self) -> Estimate:
@@ -99,7 +104,12 @@ class Treatment:
             except NonFinite:
                 return Estimate.fixed(float("nan"), 1)
 
-        return lambda indices: list(map(tried, self.controls(indices)))
+        def values(indices: Sequence[int]) -> list[Estimate]:
+            controls = self.controls(indices)
+            asking.prepare(on, (control.run(on) for control in controls))
+            return list(map(tried, controls))
+
+        return values
 
 
 @dataclass(frozen=True)
@@ -118,8 +128,8 @@ class Blocking(Treatment):
             raise NotApplicable(f"Only heads can be kept from attending, and this is a claim of {level}. Give --heads.")
         return blocking.claimed_blocks(self.claim, self.query, self.key)
 
-    def responses(self, on: Experiment, asking: Asking) -> Responses:
-        return Responses(on, asking, blocking.blocked(on, self._blocks))
+    def run(self, on: Experiment) -> Run:
+        return blocking.blocked(on, self._blocks)
 
     def known_damage(self) -> None:
         """Unrelated text does not have the key."""

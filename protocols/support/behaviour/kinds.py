@@ -90,6 +90,12 @@ class Behaviour:
         """An ablation is made where the behaviour shows, and a direction is added where it does not."""
         return edit.responses(self.prompts(bool(edit.ablation)), self.asking)
 
+    def prepare(self, edits: Sequence[Treatment]) -> None:
+        """Generate the responses under these edits together."""
+        for showing in dict.fromkeys(bool(edit.ablation) for edit in edits):
+            on = self.prompts(showing)
+            self.asking.prepare(on, (edit.run(on) for edit in edits if bool(edit.ablation) == showing))
+
     def moved(self, edit: Treatment) -> Estimate:
         """Return the share of the gap that the edit moves towards the other kind."""
         return self.under(edit).judged_change * (-1 if edit.ablation else 1) / self.gap.as_divisor(_NO_GAP)
@@ -119,7 +125,7 @@ class Behaviour:
             n_distinct=edited.experiment.n_prompts,
             tables=[edited.side_by_side(True, lambda: edit.first_control(few, self.asking))],
             no_value=None if self.gap.differs_from_zero else _NO_GAP,
-            controls=edit.of_controls(self.moved),
+            controls=edit.of_controls(edited.experiment, self.asking, self.moved),
         )
 
 

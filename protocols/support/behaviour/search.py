@@ -91,9 +91,15 @@ class _Trials:
 
     def best(self, candidates: Iterable[T], made: Callable[[T], Candidate]) -> T:
         """One that breaks the model wins only if all do. Reading the responses is costly, so that is done last."""
+        edits: dict[T, list[Treatment]] = {}
         trials: dict[T, Trial] = {}
         for one in candidates:
             with suppress(NotApplicable, NonFinite):  # such as a layer whose activations do not vary
+                edits[one] = self._edits(*made(one)[1:])
+        with suppress(NotApplicable, NonFinite):  # each is then tried by itself
+            self.behaviour.prepare([edit for own in edits.values() for edit in own])
+        for one in edits:
+            with suppress(NotApplicable, NonFinite):
                 trials[one] = self._tried(*made(one))
         if not trials:
             raise NotApplicable("No candidate could be tried.")

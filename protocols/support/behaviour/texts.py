@@ -46,12 +46,16 @@ class Asking:
     ) -> Self:
         return cls(max_new_tokens, temperature, judge_of(experiment, match, judge))
 
+    def prepare(self, experiment: Experiment, runs: Iterable[Run]) -> None:
+        """Generate the responses of these runs together, before each is asked for."""
+        experiment.clean.responses(self.max_new_tokens, self.temperature, runs)
+
 
 class Responses:
     """One run's responses to an experiment's prompts. An edited run's have the unedited ones as `plain`."""
 
     def __init__(self, experiment: Experiment, asking: Asking, edited: Run | None = None) -> None:
-        found = (edited or experiment.clean).responses(asking.max_new_tokens, asking.temperature)
+        found = (edited or experiment.clean).responses(asking.max_new_tokens, asking.temperature, [experiment.clean])
         self.experiment, self._judge = experiment, asking.judge
         self.texts, self._tokens = [one.text for one in found], tuple(one.tokens for one in found)
         self.plain: Responses = Responses(experiment, asking) if edited else self

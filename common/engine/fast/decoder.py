@@ -1,0 +1,192 @@
+"""Generation on the fast back end. A token that is the same in several rows is computed once, and stored once.
+
+Keys and values lie in a pool, and each place of the copies names its slot there. The unpatched prompts come first, with
+their common opening, such as a system prompt, only once. A run has slots of its own from the first token that it edits.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ...interventions import Fill, Intervention, Shift
+from ...models.hooked import Hook
+from ...models.layer import Layer
+from ...models.model import Model
+from ...units.hook_points import HookPoint, Signal
+from ...units.latents import Attention
+from ..batch import Batch
+from ..decoder import Copies, Decoder, in_each
+from ..packing import Indices, Packed
+from ..records import RecordCache, Values
+from .forward import LayerLoop
+
+Mask = NDArray[np.bool_]  # by row and position
+
+_CACHED = Signal.ROTATED_KEYS, Signal.VALUES
+
+
+def bytes_of_cache(model: Model) -> int:
+    """Return the memory that a token's keys and values take."""
+    return sum(len(_CACHED) * _n_groups(layer) * layer.d_head for layer in model.blocks.layers) * model.dtype.itemsize
+
+
+def bytes_of_run(model: Model, run: Intervention, batch: Batch) -> int:
+    """Besides the run's own slots, a step holds one layer's keys and values for every place."""
+    return (int(_tokens_of(run, batch)[1].sum()) + batch.size // model.graph.n_layers) * bytes_of_cache(model)
+
+
+class PooledDecoder(Decoder):
+    """A run reads its prompts only from the first token and layer that an edit touches."""
+
+    def __init__(self, model: Model, copies: Copies, records: RecordCache) -> None:
+        self._model, self._copies, self._records, batch = model, copies, records, copies.batch
+        self._positions, self._pool = np.arange(batch.width), dict[HookPoint, Tensor]()
+        self._opening = _opening_of(batch)
+        self._is_plain = _once(self._positions <= batch.ends[:, None], self._opening)
+        self._plain = _numbered(self._is_plain, self._opening, 0)
+        owned, slots, self._size, self._openings = [], [], int(self._is_plain.sum()), []
+        for run in copies.runs:
+            is_edited, is_owned, opening = _tokens_of(run, batch)
+            slots.append(np.where(is_edited, _numbered(is_owned, opening, self._size), self._plain))
+            owned.append(is_owned)
+            self._openings.append(opening)
+            self._size += int(is_owned.sum())
+        self._is_owned, self._slots = np.concatenate(owned), np.concatenate(slots)
+
+    def output(self, ids: Int[Tensor, "rows width"], lasts: Indices) -> Float[Tensor, "lasts d"]:
+        if not self._pool:
+            return self._read_prompts(ids, lasts)
+        return self._step(self._slots, self._pool, lasts).output(self._embedded(ids, lasts), 0, lasts)
+
+    def _read_prompts(self, ids: Tensor, lasts: Indices) -> Tensor:
+        copies, batch, layers = self._copies, self._copies.batch, self._model.blocks.layers
+        plain = self._records.recall_values(batch, PooledDecoder, partial(self._unpatched, ids))
+        first = min((hook.point.layer for hooks in copies.hooks for hook in hooks), default=len(layers))
+        is_read = self._is_owned & (self._positions <= copies.ends[:, None])
+        own = batch.tensor(self._slots[is_read])
+        unedited = batch.tensor(self._plain.flatten()[np.flatnonzero(is_read) % batch.size])
+        for point, known in ((point, known) for point, known in plain.items() if point.signal in _CACHED):
+            self._pool[point] = pool = known.new_empty(self._size, *known.shape[1:])
+            pool[: len(known)] = known
+            if point.layer < first:
+                pool.index_copy_(0, own, known.index_select(0, unedited))
+        for places in self._openings_first(is_read, np.repeat(self._openings, len(batch.ends))[:, None]):
+            stream = plain[Signal.STREAM.at(first)][batch.tensor(self._plain.flatten()[places % batch.size])]
+            output = self._step(self._slots, self._pool, places).output(stream, first, np.intersect1d(lasts, places))
+        return output
+
+    def _unpatched(self, ids: Tensor) -> Values:
+        """Return the prompts' streams, keys and values, by slot."""
+        model, batch, size = self._model, self._copies.batch, int(self._is_plain.sum())
+        empty = partial(torch.empty, size, dtype=model.dtype, device=batch.device)
+        streams = {Signal.STREAM.at(index): empty(model.width) for index in range(len(model.blocks.layers) + 1)}
+        pool = {
+            signal.at(index): empty(_n_groups(layer), layer.d_head)
+            for index, layer in enumerate(model.blocks.layers)
+            for signal in _CACHED
+        }
+
+        def keep(table: Tensor, slots: Tensor, stream: Tensor, _: Tensor) -> Tensor:
+            table.index_copy_(0, slots, stream)
+            return stream
+
+        for places in self._openings_first(self._is_plain, self._opening):
+            slots = batch.tensor(self._plain.flatten()[places])
+            hooks = [Hook(point, partial(keep, table, slots)) for point, table in streams.items()]
+            _Step(model, batch, hooks, places, self._plain, pool).output(self._embedded(ids, places), 0, places[:0])
+        return streams | pool
+
+    def _openings_first(self, chosen: Mask, opening: Indices | int) -> list[Indices]:
+        """In one step with the others, an opening would make every row's queries as many as its own."""
+        parts = (np.flatnonzero(chosen & own) for own in (self._positions < opening, self._positions >= opening))
+        return [places for places in parts if len(places)]
+
+    def _step(self, slots: Indices, pool: Mapping[HookPoint, Tensor], places: Indices) -> "_Step":
+        batch = self._copies.batch
+        return _Step(self._model, batch, in_each(self._copies.hooks, batch, places), places, slots, pool)
+
+    def _embedded(self, ids: Tensor, places: Indices) -> Float[Tensor, "tokens d"]:
+        batch, shift = self._copies.batch, self._copies.shift
+        stream = self._model.blocks.embed(ids.flatten()[batch.tensor(places)], batch.tensor(places % batch.width))
+        return stream if shift is None else stream + shift[batch.tensor(places % batch.size)]
+
+
+class _Step(LayerLoop):
+    """Computes the tokens at some places, and writes their keys and values into a pool that holds all earlier ones."""
+
+    def __init__(
+        self,
+        model: Model,
+        batch: Batch,
+        hooks: Sequence[Hook],
+        places: Indices,
+        slots: Indices,
+        pool: Mapping[HookPoint, Tensor],
+    ) -> None:
+        """It has only the rows of these places, and each up to its last."""
+        rows, positions = np.divmod(places, batch.width)
+        present, numbers, counts = np.unique(rows, return_inverse=True, return_counts=True)
+        width, lasts = int(positions.max()) + 1, positions[counts.cumsum() - 1, None]
+        # Later slots are still empty, and a mask would not hide a NaN in them.
+        self._read = batch.tensor(slots[present[:, None], np.minimum(np.arange(width), lasts)].flatten())
+        self._written, self._pool, self._batch, self._places = batch.tensor(slots.flat[places]), pool, batch, places
+        super().__init__(model, Packed.of(numbers * width + positions, width, batch.device), batch.width, hooks)
+
+    def output(self, stream: Float[Tensor, "tokens d"], first: int, wanted: Indices) -> Float[Tensor, "wanted d"]:
+        own = self.tokens.on_host[np.searchsorted(self._places, wanted)]
+        return self._output_at(self._batch.tensor(own), stream, first)
+
+    def _projected(self, index: int, normed: Tensor) -> list[Tensor]:
+        """No edit is of one head's keys or values, so heads can share them."""
+        return self._blocks.layers[index].project_groups(normed)
+
+    def _with_earlier(self, point: HookPoint, own: Tensor) -> Tensor:
+        return self._pool[point].index_copy_(0, self._written, own).index_select(0, self._read)
+
+
+def _n_groups(layer: Layer) -> int:
+    return len(layer.projections["k"].weight)
+
+
+def _tokens_of(run: Intervention, batch: Batch) -> tuple[Mask, Mask, int]:
+    """Return the tokens that the run can change, those of them that it computes, and the length of its opening."""
+    positions, opening = np.arange(batch.width), min(_opening_of(batch), _alike_until(run, batch))
+    is_edited = positions >= batch.first_change(run)[:, None]
+    return is_edited, _once(is_edited & (positions < batch.lengths[:, None]), opening), opening
+
+
+def _opening_of(batch: Batch) -> int:
+    """Count the tokens with which all prompts begin, short of any prompt's last."""
+    if batch.source.towards or any(batch.source.texts[index].noise for index in batch.indices):
+        return 0
+    openings = np.array([batch.source.texts[index].tokens[: batch.ends.min()] for index in batch.indices])
+    return int((openings == openings[0]).all(0).cumprod().sum())
+
+
+def _alike_until(run: Intervention, batch: Batch) -> int:
+    """Return the first position at which the run may edit two rows differently."""
+    firsts = [batch.width]
+    for (at, donor, _), units in run.units.items():
+        is_one_value = donor in (Fill.ZERO, Fill.KEEP, Fill.POOLED)
+        is_one_value |= isinstance(donor, Shift) and not isinstance(donor.strength, tuple)
+        if at or not is_one_value or any(isinstance(unit, Attention) for unit in units):
+            firsts.append(int(batch.first(at).min()))
+    return min(firsts)
+
+
+def _once(chosen: Mask, opening: int) -> Mask:
+    """Leave the opening to the first row."""
+    chosen = chosen.copy()
+    chosen[1:, :opening] = False
+    return chosen
+
+
+def _numbered(is_owned: Mask, opening: int, first: int) -> Indices:
+    slots: Indices = first - 1 + is_owned.cumsum().reshape(is_owned.shape)
+    slots[1:, :opening] = slots[0, :opening]
+    return slots
