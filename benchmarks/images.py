@@ -65,7 +65,7 @@ def plain_map(rows: list[dict], cells: range) -> tuple[float, np.ndarray]:
     return seconds / (len(cells) + 2), (np.array(patched) - low) / (high - low)
 
 
-def main(n_prompts: str = "4", step: str = "16") -> None:
+def main(n_prompts: str = "4", step: str = "32") -> None:
     with TemporaryDirectory() as folder:
         draw_shapes.main(Path(folder), int(n_prompts))
         model, file = load_model(MODEL), Path(folder) / "colours.csv"

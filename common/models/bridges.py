@@ -15,7 +15,7 @@ from transformers import AutoTokenizer, PreTrainedModel
 
 from .borrowed import Borrowed
 from .checkpoints import Checkpoint, complete
-from .compute.products import multiply_our_way
+from .compute.products import may_pack, multiply_our_way
 from .hooked_model import HookedModel
 from .native_model import NativeModel
 from .quiet import quiet
@@ -107,7 +107,7 @@ def _frozen(bridge: Any) -> Any:
     bridge.original_model.requires_grad_(False)
     bridge.requires_grad_(False)
     if hasattr(bridge, "blocks"):
-        multiply_our_way(bridge.blocks)
+        multiply_our_way(bridge.blocks, may_pack(bridge.blocks))
     return bridge
 
 

@@ -68,9 +68,8 @@ def may_pack(blocks: nn.Module) -> bool:
     return sum(parameter.nbytes for parameter in blocks.parameters()) <= _MOST_PACKED
 
 
-def multiply_our_way(blocks: nn.Module) -> None:
+def multiply_our_way(blocks: nn.Module, packs: bool) -> None:
     """Let the plain linear maps among these modules use the faster library. The modules must be ours to change."""
-    packs = may_pack(blocks)
     for module in blocks.modules() if PREFER_ONEDNN else ():
         if (type(module) is nn.Linear or type(module).__name__ == "Conv1D") and "forward" not in vars(module):
             module.forward = Linear.of(module, packs)

@@ -1,6 +1,7 @@
 """Runs a decoder's vision tower once for each image, and hands its features to the language model."""
 
 from collections import OrderedDict
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from torch import Tensor
 from ...errors import InputError
 from ...units.images import MOST_TOKENS
 from ...units.vision_families import VISION_FAMILIES
-from ..compute.attention import unrounded_attention
+from ..compute.products import multiply_our_way
+from ..skeletons import skeleton
 from .processor import Processor
 
 _MOST_BYTES = 2**32  # of features on the host. Past that, the least recently used are computed again
@@ -90,13 +92,20 @@ class Tower:
         self._known.move_to_end(first_token)
         return self._known[first_token]
 
+    @cached_property
+    def _quick(self) -> Any:
+        """No attention pattern of the tower is read, so a copy of its modules can use torch's fused attention."""
+        own = skeleton(self._model).eval()
+        own.set_attn_implementation("sdpa")
+        multiply_our_way(own.base_model, packs=False)
+        return own.base_model
+
     @torch.no_grad()
     def _encode(self, first_token: int) -> _Encoded:
         model, (picture, options) = self._model, self.processor.image_of(first_token)
         made = self.processor.prepared(picture, options, text=[self.processor.own.image_token])
         pixels = {name: value for name, value in made.to(model.device, model.dtype).items() if name not in _OF_TEXT}
-        with unrounded_attention(model.dtype):
-            output = model.base_model.get_image_features(**pixels, return_dict=True)
+        output = self._quick.get_image_features(**pixels, return_dict=True)
         entries = [output.pooler_output, *(output.deepstack_features if self.family.feeds_later_layers else ())]
         features = torch.stack([torch.cat(list(entry)).flatten(0, -2).cpu() for entry in entries], dim=1)
         if len(features) != (count := int((made["input_ids"] == model.config.image_token_id).sum())):
