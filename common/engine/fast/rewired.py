@@ -200,7 +200,7 @@ class _Rows:
             self._base[signal.at(index)][self._own].index_select(1, heads).index_copy_(0, self._all.places, own)
             for signal, own in ((Signal.ROTATED_KEYS, keys), (Signal.VALUES, values))
         )
-        return attend(layer, tokens, queries, keys, values)
+        return attend(layer, tokens, queries[: len(tokens)], keys, values)
 
     def _projected(self, step: _Step, sums: Sums) -> dict[Input, Tensor]:
         """Inputs that have the same edges read one stream, and those with a stream of their own share one product."""
