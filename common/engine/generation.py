@@ -85,7 +85,8 @@ def generate(engine: Engine, runs: Sequence[Intervention], rows: Rows, decoding:
     for (base, new), members in alike.items():
         examples = _with_room(engine, base, decoding.max_new_tokens)
         growth = 1 + decoding.max_new_tokens / float(np.mean([len(examples[row].clean.tokens) for row in new]))
-        needs_records = any(not isinstance(donor, Fill | PooledAt) for run in members for donor, _ in run.needs)
+        donors = {donor for run in members for donor, _ in run.needs}
+        needs_records = Fill.MEAN in donors or not all(isinstance(donor, Fill | PooledAt) for donor in donors)
         cost = max(growth * engine.backend.decoding_cost, needs_records)
         for chunk, found in engine.by_chunk(new, partial(_of_batch, engine, members, examples, decoding), cost):
             for run, responses in zip(members, found, strict=True):

@@ -15,6 +15,7 @@ from ..interventions import Source
 from ..models.hooked import Hook
 from ..models.model import Model
 from ..prompts.pairs import Example
+from ..units.components import Computes
 from ..units.graph import EMBED
 from .backend import Backend
 from .batch import Batch
@@ -54,6 +55,7 @@ class OwnCache(Decoder):
         self._model, self._copies, self._rereading = model, copies, rereading
         self._rows, self._n_read = np.arange(len(copies.ends)), 0
         self._pads = copies.ends.max() - copies.ends
+        self._recurrent = {one.layer for one in model.graph.components if one.computes is Computes.RECURRENCE}
         self._samples: dict[str, tuple[int, Tensor]] = {}
         self._hooks, shift = list(copies.hooks), copies.shift
         if shift is not None:
@@ -65,14 +67,16 @@ class OwnCache(Decoder):
             if not self._n_read:
                 self._begin(ids)
             self._keep(rows)
-            output = self._read(ids, self._n_read + 1 if self._n_read > self._copies.ends.max() else None)
+            output = self._read(ids, max(self._n_read, int(self._copies.ends.max())) + 1)
+            # RecurrentGemma keeps its state in its modules. In half precision, a whole pass might not show the harm.
+            has_states = all(map(self._cache.has_previous_state, self._recurrent))
         except (InputError, NotApplicable):
             raise
         except Exception as error:  # each model has its own, for a cache or a mask that it does not take
             if is_out_of_memory(error):
                 raise
             raise WrongCache(self._rereading) from error
-        if not output.isfinite().all():  # in float64 that comes from the padding, which has nothing to attend to
+        if not (has_states and output.isfinite().all()):  # in float64, padding with nothing to attend to gives NaN
             raise WrongCache(self._rereading)
         self._samples["last to end"] = int(lasts[-1]), output[-1]
         for number in np.flatnonzero(rows == len(self._pads) - 1 - self._pads[::-1].argmax()):
@@ -108,9 +112,9 @@ class OwnCache(Decoder):
             self._cache.reorder_cache(self._copies.batch.tensor(np.searchsorted(self._rows, rows)))
             self._rows = rows
 
-    def _read(self, ids: Tensor, stop: int | None) -> Tensor:
-        """Read the columns up to this one, or else the rest of the prompts. Return the output in the last."""
-        batch, rows, stop = self._copies.batch, self._rows, stop or int(self._copies.ends.max()) + 1
+    def _read(self, ids: Tensor, stop: int) -> Tensor:
+        """Read the columns up to this one, and return the output in the last of them."""
+        batch, rows = self._copies.batch, self._rows
         positions = self._columns[rows, self._n_read : stop]
         places = rows[:, None] * batch.width + positions.clip(0)
         tokens = ids.flatten()[batch.tensor(places)].masked_fill(batch.tensor(positions < 0), 0)

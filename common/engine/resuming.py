@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property, partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -37,11 +38,7 @@ class Resumer:
         point = Signal.STREAM.at(layer)
         with ExitStack() as undo:
             for block in list(self._model.wrapped.blocks)[:layer]:
-                own = vars(block)
-                undo.callback(
-                    *((own.__setitem__, "forward", own["forward"]) if "forward" in own else (own.pop, "forward"))
-                )
-                own["forward"] = partial(_passed_on, self._lengths.get(block))
+                undo.enter_context(patch.dict(vars(block), forward=partial(_passed_on, self._lengths.get(block))))
             yield [Hook(point, lambda stream, _: recorded[point].to(stream.device, copy=True))] if layer else []
 
     @cached_property
