@@ -107,6 +107,17 @@ def test_runs_that_are_decoded_together_get_their_own_responses(llama, backend, 
     assert len(passes) == (backend == "hooks")
 
 
+def test_a_small_budget_splits_the_prompts_and_the_runs_and_changes_nothing(llama):
+    found = []
+    for budget in (2**28, 2**15):
+        subject = start_on(llama, direction(), TEXTS, batch_size=4)
+        subject.engine.records.budget = budget
+        runs = [run for run, _ in mixed_runs(subject, llama)]
+        runs[0].responses(LENGTH, 0.7, runs)
+        found.append([run.generate(LENGTH, 0.7) for run in runs])
+    assert found[0] == found[1]
+
+
 def test_a_token_is_computed_once_until_an_edit_touches_it(llama, monkeypatch):
     subject = start_on(llama, direction(), TEXTS)
     work = calls_of(monkeypatch, decoder._Step, "_layer", lambda step, layer, stream, _: (layer, len(stream)))

@@ -28,6 +28,7 @@ from .forward import LayerLoop
 Mask = NDArray[np.bool_]  # by row and position
 
 _CACHED = Signal.ROTATED_KEYS, Signal.VALUES
+_STREAMS_IN_STEP = 128  # of the budget for each token. Larger steps take fresh pages for every product, and are slower
 
 
 def bytes_of_cache(model: Model) -> int:
@@ -75,10 +76,12 @@ class PooledDecoder(Decoder):
             pool[: len(known)] = known
             if point.layer < first:
                 pool.index_copy_(0, own, known.index_select(0, unedited))
-        for places in self._openings_first(is_read, np.repeat(self._openings, len(batch.ends))[:, None]):
+        outputs = []
+        for places in self._in_steps(is_read, np.repeat(self._openings, len(batch.ends))[:, None]):
             stream = plain[Signal.STREAM.at(first)][batch.tensor(self._plain.flatten()[places % batch.size])]
-            output = self._step(self._slots, self._pool, places).output(stream, first, np.intersect1d(lasts, places))
-        return output
+            step = self._step(self._slots, self._pool, places)
+            outputs.append(step.output(stream, first, np.intersect1d(lasts, places)))
+        return torch.cat(outputs)
 
     def _unpatched(self, ids: Tensor) -> Values:
         """Return the prompts' streams, keys and values, by slot."""
@@ -95,16 +98,17 @@ class PooledDecoder(Decoder):
             table.index_copy_(0, slots, stream)
             return stream
 
-        for places in self._openings_first(self._is_plain, self._opening):
+        for places in self._in_steps(self._is_plain, self._opening):
             slots = batch.tensor(self._plain.flatten()[places])
             hooks = [Hook(point, partial(keep, table, slots)) for point, table in streams.items()]
             _Step(model, batch, hooks, places, self._plain, pool).output(self._embedded(ids, places), 0, places[:0])
         return streams | pool
 
-    def _openings_first(self, chosen: Mask, opening: Indices | int) -> list[Indices]:
+    def _in_steps(self, chosen: Mask, opening: Indices | int) -> list[Indices]:
         """In one step with the others, an opening would make every row's queries as many as its own."""
         parts = (np.flatnonzero(chosen & own) for own in (self._positions < opening, self._positions >= opening))
-        return [places for places in parts if len(places)]
+        most = max(1, self._records.budget // (_STREAMS_IN_STEP * self._model.bytes_per_stream))
+        return [own for places in parts if len(places) for own in np.array_split(places, -(-len(places) // most))]
 
     def _step(self, slots: Indices, pool: Mapping[HookPoint, Tensor], places: Indices) -> "_Step":
         batch = self._copies.batch
