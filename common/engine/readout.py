@@ -1,6 +1,7 @@
 """From logits to each prompt's score. Whole answers are scored, however many tokens they have."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -94,7 +95,9 @@ class Readout:
             lengths = self._real[:, 0].sum(1).tolist()
             return torch.stack([_own_scores(self._score, run[of_first], lengths, self._rows) for run in logits])
         if self._score in (Score.KL, Score.KL_ANSWER):
-            steps = (self._clean.exp() * (logits[:, of_first].log_softmax(-1) - self._clean)).sum(-1)
+            # One run at a time, since tables for all would take fresh pages and miss the processor's cache.
+            changes = (run[of_first].log_softmax(-1) - self._clean for run in logits)
+            steps = torch.stack([torch.linalg.vecdot(self._clean_probabilities, change) for change in changes])
             return (steps * self._real[:, 0]).sum(-1)
         if self._score == Score.AGREEMENT:
             return (logits[:, of_first[:, 0]].argmax(-1) == self._clean[:, 0].argmax(-1)).to(logits.dtype)
@@ -104,6 +107,10 @@ class Readout:
             leads = (own - torch.where(own == first, second, first)).masked_fill(self._real == 0, torch.inf)
             return leads.amin(-1).masked_fill(self._signs != 1, -torch.inf).amax(-1)
         return self._of_answers(own - logits.logsumexp(-1)[..., self._reads])
+
+    @cached_property
+    def _clean_probabilities(self) -> Float[Tensor, "prompts steps vocabulary"]:
+        return self._clean.exp()
 
     def _of_answers(self, steps: Float[Tensor, "*runs prompts answers steps"]) -> Float[Tensor, "*runs prompts"]:
         log_probs = (steps * self._real).sum(-1)
