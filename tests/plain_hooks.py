@@ -1,26 +1,11 @@
-"""Patches and gradients by PyTorch's hooks on a Hugging Face model, one text at a time and with no code of ours."""
+"""Patches and gradients by PyTorch's hooks on a Hugging Face model, one text at a time and without the engine."""
 
 from contextlib import nullcontext
 
 import numpy as np
 import torch
 
-
-class Vector:
-    """A module's input or output, or some of its columns."""
-
-    def __init__(self, module, is_input, columns=slice(None)):
-        self.module, self.is_input, self.columns = module, is_input, columns
-
-    def edited(self, edit):
-        def changed(value):
-            whole = (value[0] if isinstance(value, tuple) else value).clone()
-            whole[..., self.columns] = edit(whole[..., self.columns].clone())
-            return (whole, *value[1:]) if isinstance(value, tuple) else whole
-
-        if self.is_input:
-            return self.module.register_forward_pre_hook(lambda _, args: changed(args))
-        return self.module.register_forward_hook(lambda _, __, output: changed(output))
+from circuit_assay.common.selfcheck.plain import Vector
 
 
 class PlainHooks:

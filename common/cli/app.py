@@ -21,6 +21,7 @@ from .command import command_frame, plain_app, run_script
 from .flags import OUT, with_flags
 from .report import REPORT_FLAGS, report
 from .rerun import rerun
+from .selfcheck import MODEL, SELFCHECK_FLAGS, selfcheck
 from .sweep import SWEEP_FLAGS, SWEPT, job, sweep
 
 app = plain_app(no_args_is_help=True)
@@ -75,6 +76,7 @@ app.command(hidden=True)(job)
 app.command()(with_flags(discover, discover_flags(), [*SEARCH_FLAGS, OUT]))
 app.command()(with_flags(align, ALIGN_FLAGS, [ROW]))
 app.command()(with_flags(export, EXPORT_FLAGS, [OUT]))
+app.command()(with_flags(selfcheck, SELFCHECK_FLAGS, [MODEL]))
 
 
 @app.command("list")

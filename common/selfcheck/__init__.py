@@ -1,0 +1,1 @@
+"""Sets our patches, gradients and responses against plain PyTorch hooks, on the user's own model and device."""
