@@ -53,7 +53,7 @@ class Resumer:
             for block in model.wrapped.blocks:
                 undo.enter_context(block.register_forward_hook(measure))
             self._last_stream(model.trial_tokens, keeping(points, streams))
-        self._last_stream(model.trial_tokens.flip(1), [])  # so that no state that a module keeps is of the trial
+        self._last_stream(model.trial_tokens.flip(0), [])  # so that no state that a module keeps is of the trial
         return streams
 
     @torch.no_grad()
