@@ -1,6 +1,6 @@
-"""The tables of docs/evidence/atlas.md: each paper's measure with our engine, or the verdicts in a folder of audits.
+"""The tables of docs/evidence/atlas.md: each paper's measure, the reviews, or the verdicts in a folder of audits.
 
-uv run python benchmarks/atlas.py [FOLDER]
+uv run python benchmarks/atlas.py [FOLDER | reviews [CIRCUIT...]]
 """
 
 import sys
@@ -8,14 +8,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import circuit_assay
 from benchmarks.shared import experiment_on
 from circuit_assay import Estimate, Experiment, Fill, Site
+from circuit_assay.common.circuits.files import published_names
+from circuit_assay.common.evaluation.results import Answer
 from circuit_assay.common.models.loading import load_model
 from circuit_assay.common.models.model import Model
 from circuit_assay.common.report.groups import groups_of, read_reports
 from circuit_assay.common.settings import Settings
 from circuit_assay.common.stats.estimates import prepare
 from circuit_assay.common.stats.intervals import intervals
+from circuit_assay.common.stats.looks import LOOKS
 
 N_PROMPTS = 96
 
@@ -60,8 +64,23 @@ def verdicts(folder: Path) -> None:
         print(f"   F {found['faithfulness']:.2f} to {group.find('diagnose').value:.2f}")
 
 
+def reviews(names: list[str]) -> None:
+    for name in names or published_names():
+        review = circuit_assay.review(circuit=name)
+        cells = " | ".join(cell_of(one) for one in review.answers.values() if one.word)
+        print(f"| `{name}` | {cells} |\n{review.summary}", flush=True)
+
+
+def cell_of(answer: Answer) -> str:
+    value = "" if answer.value is None else f", {answer.value:z.2f}".replace("-", "−")
+    prompts = f" ({answer.n_prompts})" if (answer.n_prompts or 0) > LOOKS[0] else ""
+    return f"{answer.word}{value}{prompts}".replace("yes", "**yes**")
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:2] == ["reviews"]:
+        reviews(sys.argv[2:])
+    elif sys.argv[1:]:
         verdicts(Path(sys.argv[1]))
     else:
         for label, estimate in figures(load_model("gpt2")):

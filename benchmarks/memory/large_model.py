@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.commands import command
+from benchmarks.memory.commands import command
 
 if __name__ == "__main__":
     model = sys.argv[1] if sys.argv[1:] else "HuggingFaceTB/SmolLM3-3B"

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import transformers
 
-from benchmarks.commands import command
+from benchmarks.memory.commands import command
 from benchmarks.shared import save_with_numbers_as_words
 
 SIZES = {"hidden_size": 64, "intermediate_size": 16, "num_hidden_layers": 80, "num_attention_heads": 64, "head_dim": 2}

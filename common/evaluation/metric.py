@@ -138,7 +138,7 @@ class Metric:
     chooses_claim: Chooser | None = None  # in place of the usual choice
     draws_own_control: bool = False  # its value is already a comparison with random circuits
     # Cheap metrics go first, which never changes a result. This is the cost of the value for the IOI circuit, in
-    # plain forward passes of its prompts, as `benchmarks/verdicts_only.py costs` measures it.
+    # plain forward passes of its prompts. It need only be rough.
     cost: float = 5.0
 
     # How it is run this time

@@ -1,6 +1,6 @@
-"""The time and peak memory of whole commands, each in a process of its own. Linux only.
+"""The peak memory of whole commands at 50 prompts and at 500, each in a process of its own. Linux only.
 
-uv run python benchmarks/commands.py audit | quick | start | scaling [NAME ...]
+uv run python benchmarks/memory/commands.py [NAME ...]
 """
 
 import json
@@ -24,30 +24,13 @@ class Cost(NamedTuple):
 
 
 def command(*words: str) -> Cost:
-    return cost_of([str(Path(sys.executable).with_name("circuit-assay")), *words])
-
-
-def cost_of(words: list[str], folder: Path | None = None) -> Cost:
     started = perf_counter()
-    with subprocess.Popen(words, stdout=subprocess.PIPE, cwd=folder) as process:
+    with subprocess.Popen([Path(sys.executable).with_name("circuit-assay"), *words], stdout=subprocess.PIPE) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(words)} failed.")
     return Cost(perf_counter() - started, usage.ru_maxrss * 1024 / 1e9, output)
-
-
-def audit(*flags: str) -> None:
-    cost = command("audit", "--tasks", "ioi", "--html", str(Path(folder, "report.html")), *flags)
-    print(f"{cost.output.decode()}{cost.seconds // 60:.0f} min {cost.seconds % 60:.0f} s, {cost.gigabytes:.1f} GB")
-
-
-def start() -> None:
-    print(f"--help: {min(command('run', 'pse', '--help').seconds for _ in range(5)):.2f} s")
-    first, *again = (command("run", "pse", "--json") for _ in range(6))
-    print(
-        f"loading: {first.reported['load']:.1f} s; a cached result: {max(cost.seconds for cost in again):.2f} s at most"
-    )
 
 
 def scaling(*names: str) -> None:
@@ -63,5 +46,4 @@ def scaling(*names: str) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CIRCUIT_ASSAY_CACHE"] = folder
-        jobs = {"audit": audit, "quick": lambda: audit("--quick"), "start": start, "scaling": scaling}
-        jobs[sys.argv[1]](*sys.argv[2:])
+        scaling(*sys.argv[1:])
