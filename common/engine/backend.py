@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..interventions import Intervention
-from ..models.hooked import Hook
+from ..models.hooked import Hook, reached
 from ..models.model import Model
 from ..reporter import Done
 from ..units.hook_points import Signal
@@ -47,6 +47,14 @@ class Backend(ABC):
 
         The hooks must then change nothing before the positions `start`, and they may not be shown earlier tokens.
         """
+
+    def until_read(
+        self, batch: Batch, hooks: Sequence[Hook], base: Record, start: Positions, readers: Sequence[Hook]
+    ) -> None:
+        """Make the pass of `forward`, but end it with the last layer that the `readers` among its hooks see."""
+        last = max((hook.point for hook in readers), default=Signal.STREAM.at(0))
+        end = Signal.STREAM.at(last.layer + (last.signal != Signal.STREAM))
+        reached(end, lambda stop: self.forward(batch, [*hooks, stop], base, start))
 
     def hooks(self, run: Intervention, editor: Editor) -> list[Hook]:
         """Return the hooks with which `forward` makes a run's edits. Only the hooks back end has any for edges."""

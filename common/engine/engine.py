@@ -31,7 +31,7 @@ from ..units.directions import Direction
 from ..units.hook_points import EVERY, HookPoint, Signal
 from ..units.latents import Attention, Latent, Neuron
 from ..units.sites import Vector
-from .backend import Backend
+from .backend import Backend, Outputs
 from .batch import Batch
 from .choice import BackendChoice
 from .chunks import Chunker
@@ -46,6 +46,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 PerPrompt = NDArray[np.floating]  # with prompts along the first axis
 Reading = Callable[[Batch], Callable[[Tensor], Tensor]]  # for a batch, what turns its runs' outputs into scores
+
+_READ_AT_ONCE = 2**17  # numbers in runs' outputs
 
 
 class Engine(Chunker):
@@ -174,7 +176,7 @@ class Engine(Chunker):
                 found[plain] = read(base.output[None])[0]
                 done(1)
             patched = [run for run in runs if run.patches and run.base is source]
-            for some, outputs in self.backend.run(patched, editor, self.records, done) if patched else ():
+            for some, outputs in _gathered(self.backend.run(patched, editor, self.records, done)) if patched else ():
                 found.update(zip(some, read(outputs), strict=True))
         return torch.stack([found[run] if run.patches else found[Intervention(run.base)] for run in runs])
 
@@ -274,7 +276,8 @@ class Engine(Chunker):
             hooks += bases[key].hooks(partial(keep, key, bases[key]), batch.width)
         backend = self._choice.hooks if run.has_edges else self.backend
         edits = backend.hooks(run, self.editor_of(base))
-        backend.forward(batch, [*edits, *hooks] if as_patched else [*hooks, *edits], base, np.zeros_like(batch.ends))
+        in_order = [*edits, *hooks] if as_patched else [*hooks, *edits]
+        backend.until_read(batch, in_order, base, np.zeros_like(batch.ends), hooks)
         return lazy if layers else found
 
     def basis(self, name: Latent) -> Basis:
@@ -299,6 +302,19 @@ class Engine(Chunker):
 
         chunks = [chunk for chunk in self.chunks(self.prompts.rows) if wanted.intersection(chunk)] if wanted else []
         return (found for _, found in self.retrying(chunks, values))
+
+
+def _gathered(outputs: Outputs) -> Outputs:
+    """Join the outputs of single runs, since a score may go through the whole unembedding however few they are."""
+    runs, parts = list[Intervention](), list[Tensor]()
+    for some, own in outputs:
+        runs += some
+        parts.append(own)
+        if len(runs) * own[0].numel() >= _READ_AT_ONCE:
+            yield runs, torch.cat(parts) if parts[1:] else own
+            runs, parts = [], []
+    if runs:
+        yield runs, torch.cat(parts)
 
 
 @remembered

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import NotApplicable
 from ..interventions import Intervention
+from ..models.compute.products import linear
 from ..models.hooked import Hook, keeping
 from ..models.model import Model
 from ..reporter import Done
@@ -119,9 +120,11 @@ class _EdgeHooks:
     def _send(self, point: HookPoint, live: Tensor, places: Tensor) -> Tensor:
         reference = self._changes.reference(point, live)
         self._changes.send(point, self._wiring.sent.get(point, ()), live, reference)
+        if self._wiring.run.rest is None:  # the reference is the live stream
+            return live
         change = self._editor.as_written(point, reference) - self._editor.as_written(point, live)
         if point.signal == Signal.HEADS:
-            change = change.flatten(1) @ self._editor.model.output_weight(point.layer).flatten(0, 1)
+            change = linear(change.flatten(1), self._editor.model.output_weight(point.layer).flatten(0, 1).T)
         self._drift = self._drift + change.to(self._drift.device)
         return live
 
@@ -133,7 +136,9 @@ class _EdgeHooks:
         own = self._changes.added(reference, list(inputs.values()), {}) if inputs else reference[None]
         if not is_heads:
             return own[0]
-        streams = reference[:, None, None].repeat(1, *streams.shape[1:3], 1)
-        for (head, name), stream in zip(inputs, own, strict=False):
-            streams[:, head, QKV.index(name)] = stream
-        return streams
+        if not inputs:
+            return reference[:, None, None].expand_as(streams)
+        by_name = reference.repeat(len(QKV), streams.shape[1], 1, 1)  # as the products read them
+        for (head, name), stream in zip(inputs, own, strict=True):
+            by_name[QKV.index(name), head] = stream
+        return by_name.permute(2, 1, 0, 3)

@@ -6,10 +6,11 @@ from contextlib import ExitStack, suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple, cast
+from unittest.mock import patch
 
 import torch
 from jaxtyping import Float, Int
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import Cache
 
 from ..errors import NotApplicable
@@ -17,6 +18,7 @@ from ..units.components import Component
 from ..units.graph import LOGITS, QKV, Graph, mlp
 from ..units.hook_points import HookPoint, Signal
 from .compute.attention import unrounded_attention
+from .compute.products import linear
 from .taps import Function, bridge_logits, module_at, tapped
 
 _OF_STREAM = (Signal.STREAM, Signal.HEAD_INPUTS, Signal.MIDSTREAM)
@@ -97,13 +99,14 @@ class HookedPass:
         self.places = torch.arange(tokens.numel(), device=tokens.device)
         self._hooks = Hooks(hooks, self.places)
         self._calls: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
-        self._rerouted: Tensor | None = None
+        self._earlier_turns: list[Tensor] = []
+        self._last_turn = ExitStack()  # which is the model's own call of the attention
         self._repeating = False
 
     def logits(self, *last: Hook) -> Float[Tensor, "rows width vocabulary"]:
         for hook in last:
             self._hooks.points[hook.point].append(hook)
-        with ExitStack() as cleanup:
+        with ExitStack() as cleanup, self._last_turn:
             for layer, block in enumerate(self._bridge.blocks):
                 if "attn" in block._modules:
                     before = partial(self._before_attention, layer)
@@ -139,51 +142,46 @@ class HookedPass:
             return self.logits()[0]
 
     def attend(self, layer: int, streams: Float[Tensor, "tokens heads 3 d"]) -> Float[Tensor, "tokens heads d_head"]:
-        """Repeat the layer's attention with an input of its own for each head's query, key and value.
+        """Repeat the layer's attention with an input of its own for each head's query, key and value."""
+        return _in_turn([self._repeat_attention(layer, qkv) for qkv in self._turns(layer, streams)])
 
-        Heads that share keys and values take turns, so that a change reaches one head alone.
-        """
-        block, n_heads = self._bridge.blocks[layer], streams.shape[1]
-        streams = streams.to(block.attn.W_Q.device)
+    def _turns(self, layer: int, streams: Float[Tensor, "tokens heads 3 d"]) -> list[Sequence[Tensor]]:
+        """Return queries, keys and values. Heads that share the last two take turns, so a change reaches one alone."""
+        block = self._bridge.blocks[layer]
+        are_alike = streams.stride(1) == 0 and not streams.requires_grad  # a gradient is each head's own
+        by_name = (streams[:, :1] if are_alike else streams).to(block.attn.W_Q.device).permute(2, 1, 0, 3)
         if _reads_raw_stream(block):  # each head's turn is the whole layer on that head's inputs
             modules = [getattr(block.attn, name).original_component for name in "qkv"]
-            each = (
-                [module(own) for module, own in zip(modules, inputs.unbind(1), strict=True)]
-                for inputs in streams.unbind(1)
-            )
-            turns = [self._repeat_attention(layer, *qkv).unflatten(1, (n_heads, -1)) for qkv in each]
-            return torch.stack([turn[:, head] for head, turn in enumerate(turns)], dim=1)
-        sharing = n_heads // (self._bridge.cfg.n_key_value_heads or n_heads)
+            return [[module(own) for module, own in zip(modules, one, strict=True)] for one in by_name.unbind(1)]
         # A shortformer adds its positions to what the queries and keys read, and not to the stream.
         positions, projected = self._calls[layer][1].get("shortformer_pos_embed"), []
-        for name, stream in zip("QKV", block.ln1.original_component(streams).unbind(2), strict=True):
-            if positions is not None and name != "V":
-                stream = stream + positions.flatten(0, 1)[:, None]
+        for name, read in zip("QKV", map(block.ln1.original_component, by_name), strict=True):
+            read = read if positions is None or name == "V" else read + positions.flatten(0, 1)
             weight, bias = getattr(block.attn, f"W_{name}"), getattr(block.attn, f"b_{name}", None)
-            repeats = n_heads // len(weight)
-            product = torch.einsum("thd,hde->the", stream, weight.repeat_interleave(repeats, dim=0))
-            projected.append(product if bias is None else product + bias.repeat_interleave(repeats, dim=0))
-        queries, keys, values = projected
-        turns = [
-            self._repeat_attention(layer, queries, keys[:, turn::sharing], values[:, turn::sharing])[:, turn::sharing]
-            for turn in range(sharing)
-        ]
-        return torch.stack(turns, dim=2).flatten(1, 2)
+            if are_alike:
+                product = linear(read[0], weight.mT.flatten(0, 1)).unflatten(1, (len(weight), 1, -1))
+            else:
+                product = read.reshape(len(weight), -1, read.shape[2]) @ weight
+                product = product.unflatten(1, (-1, len(streams))).permute(2, 0, 1, 3)
+            projected.append(product if bias is None else product + bias[:, None])
+        queries, keys, values = projected  # (tokens, groups, heads in a group, d_head)
+        return [(queries, *own) for own in zip(keys.unbind(2), values.unbind(2), strict=True)]
 
-    def _repeat_attention(self, layer: int, *qkv: Tensor) -> Tensor:
+    def _repeat_attention(self, layer: int, qkv: Sequence[Tensor]) -> Tensor:
         attention, (args, kwargs) = self._bridge.blocks[layer].attn, self._calls[layer]
-        outputs: list[Tensor] = []
-        with ExitStack() as cleanup:
-            for module, value in zip((attention.q, attention.k, attention.v), qkv, strict=True):
+
+        def until(stop: Hook) -> None:
+            with ExitStack() as cleanup:
+                _give(attention, qkv, cleanup)
                 cleanup.enter_context(
-                    module.register_forward_hook(lambda _, __, old, new=value: new.reshape(old.shape))
+                    attention.o.hook_in.register_forward_hook(lambda _, __, heads: stop.function(heads, self.places))
                 )
-            cleanup.enter_context(attention.o.hook_in.register_forward_hook(lambda _, __, z: outputs.append(z)))
-            self._repeating = True
-            cleanup.callback(setattr, self, "_repeating", False)
-            cleanup.enter_context(unrounded_attention(qkv[0].dtype))
-            attention.forward(*args, **kwargs)
-        return outputs[0].reshape(qkv[0].shape)
+                cleanup.enter_context(patch.object(self, "_repeating", True))
+                cleanup.enter_context(unrounded_attention(qkv[0].dtype))
+                attention.forward(*args, **kwargs)
+
+        heads, _ = reached(Signal.HEADS.at(layer), until)
+        return heads.reshape(len(self.places), len(self._graph.heads_in(layer)), -1)
 
     def _flat(self, function: Function, value: Tensor) -> Tensor:
         return value if self._repeating else function(value.reshape(len(self.places), -1)).reshape(value.shape)
@@ -194,7 +192,8 @@ class HookedPass:
             return self._hooks(point, stream + vector) - stream
         if point.signal == Signal.HEADS:
             own = vector.unflatten(1, (len(self._graph.heads_in(point.layer)), -1))
-            vector, self._rerouted = own if self._rerouted is None else self._rerouted, None
+            vector, self._earlier_turns = _in_turn([*self._earlier_turns, own]), []
+            self._last_turn.close()
         vector = self._hooks(point, vector)
         if point.signal == Signal.STREAM:
             self._stream: Tensor = vector
@@ -204,10 +203,30 @@ class HookedPass:
         self._calls[layer] = args, kwargs
         if (point := Signal.HEAD_INPUTS.at(layer)) in self._hooks.points:
             copies = self._stream[:, None, None].expand(-1, len(self._graph.heads_in(layer)), len(QKV), -1)
-            self._rerouted = self.attend(layer, self._hooks(point, copies))
+            *earlier, last = self._turns(layer, self._hooks(point, copies))
+            self._earlier_turns = [self._repeat_attention(layer, qkv) for qkv in earlier]
+            _give(module, last, self._last_turn)
 
     def _final(self, stream: Tensor) -> Tensor:
         return self._hooks(LOGITS.reads, self._hooks(Signal.STREAM.at(self._graph.n_layers), stream))
+
+
+def _give(attention: Any, qkv: Sequence[Tensor], cleanup: ExitStack) -> None:
+    """Make an attention take these queries, keys and values, and spare it the products that would give its own."""
+    for module, given in zip((attention.q, attention.k, attention.v), qkv, strict=True):
+        cleanup.enter_context(module.register_forward_hook(lambda _, __, old, new=given: new.reshape(old.shape)))
+        if type(product := module.original_component) is nn.Linear:
+            cleanup.enter_context(patch.object(product, "forward", partial(_zeros, product.out_features)))
+
+
+def _zeros(width: int, read: Tensor) -> Tensor:
+    return read.new_zeros(*read.shape[:-1], width)
+
+
+def _in_turn(turns: Sequence[Float[Tensor, "tokens heads d_head"]]) -> Tensor:
+    """Take each head's output from its own turn."""
+    own = [heads[:, number :: len(turns)] for number, heads in enumerate(turns)]
+    return torch.stack(own, dim=2).flatten(1, 2) if own[1:] else turns[0]
 
 
 def _by_query(function: Function, value: Float[Tensor, "rows heads queries keys"]) -> Tensor:

@@ -81,8 +81,13 @@ class Encoder:
     def tokens(self, text: str) -> Tokens:
         self.require_text()
         if text not in self._known:
-            self._known[text] = tuple(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+            self._tokenize([text])
         return self._known[text]
+
+    def _tokenize(self, texts: list[str]) -> None:
+        """Many texts take far less time in one call."""
+        found = self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []
+        self._known.update(zip(texts, map(tuple, found), strict=True))
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens))) if self.reads_text else ",".join(map(str, tokens))
@@ -113,6 +118,7 @@ class Encoder:
         ids = range(last // 10, last)  # the first ones are single bytes and the commonest word parts
         texts = self._tokenizer.batch_decode([[token] for token in ids])
         spelt = {token: text.strip() for token, text in zip(ids, texts, strict=True) if _WORD.fullmatch(text)}
+        self._tokenize([f"the {word}" for word in spelt.values()])
         return [
             t for t, word in spelt.items() if t not in self.special and self.continuation("the", f" {word}") == (t,)
         ]

@@ -32,7 +32,8 @@ def measure(experiment: Experiment, against: Annotated[str | None, AGAINST] = No
         raise NotApplicable("There is no other circuit. Give one as --against.")
     experiment, other, warnings = _side_by_side(experiment, against)
     first, second, rng = set(experiment.units), set(other.units), experiment.rng("overlap")
-    drawn = (level.claimed(level.null(other.circuit, graph).draw(rng), graph) for _ in range(DRAWS))
+    null = level.null(other.circuit, graph)
+    drawn = (level.claimed(null.draw(rng), graph) for _ in range(DRAWS))
     shared, by_chance = len(first & second), np.array([len(first.intersection(units)) for units in drawn])
     runs = [one.alone(one.sites()) for one in (experiment, other)]
     difference = (runs[0] - runs[1]).share_of(experiment.universe_effect())

@@ -97,3 +97,14 @@ def test_a_norm_gives_what_its_module_does_where_squares_would_overflow(kind, of
     module, stream = kind(64, eps=0.5).to(dtype), torch.randn(2, 64).mul(torch.tensor([[0.1], [3000]])).to(dtype)
     torch.nn.init.normal_(module.weight)
     torch.testing.assert_close(Norm(module, offset)(stream), module(stream), atol=0, rtol=2 * torch.finfo(dtype).eps)
+
+
+def test_another_librarys_products_are_made_our_way_and_keep_their_gradients(weights_used):
+    torch.manual_seed(0)
+    tensor, weight, layer = torch.randn(5, 7).requires_grad_(), torch.randn(7, 9), torch.nn.Linear(9, 4)
+    with products.our_products():
+        found = layer((tensor @ weight).relu())
+    assert len(weights_used) == 2
+    expected = layer((tensor @ weight).relu())
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(result.sin().sum(), tensor)[0] for result in (found, expected)))

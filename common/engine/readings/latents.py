@@ -95,7 +95,7 @@ def survey(engine: Engine, bases: Sequence[Basis]) -> list[Survey]:
         for source in (engine.clean, engine.twin):
             own = (base := engine.record(batch, source)).batch
             hooks = [hook for n, basis in enumerate(bases) for hook in basis.hooks(partial(add, n, own), own.width)]
-            engine.backend.forward(own, hooks, base, start)
+            engine.backend.until_read(own, hooks, base, start, hooks)
         return found
 
     totals: list[dict[str, Tensor]] = [{} for _ in bases]

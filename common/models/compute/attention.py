@@ -12,9 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .products import upcast
-
-_PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__)
+from .products import MATMULS, upcast
 
 
 def unrounded_attention(dtype: torch.dtype) -> AbstractContextManager[object]:
@@ -30,7 +28,7 @@ class _Unrounded(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if function in _PRODUCTS and len(args) == 2 and args[0].ndim == args[1].ndim == 4:
+        if function in MATMULS and len(args) == 2 and args[0].ndim == args[1].ndim == 4:
             # Keys come transposed. Values do not, and their product goes on in the model's dtype.
             are_keys = args[1].stride(-1) != 1
             args = [upcast(one) if are_keys else one.to(args[1].dtype) for one in args]

@@ -1,6 +1,7 @@
 """Products with a model's weights, where most of the time goes, by the faster of torch's two CPU libraries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 _CPU: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older torch does not name the CPU
 # torch multiplies with MKL, which reaches half of oneDNN's rate on AMD's Zen 5.
@@ -18,6 +20,7 @@ PREFER_ONEDNN = (
 )
 # Below this many multiplications, oneDNN takes longer to set up for a new shape than it saves.
 LEAST_WORK = 2**22
+MATMULS = (torch.matmul, Tensor.matmul, Tensor.__matmul__)
 _FEW_TOKENS, _USUAL_TOKENS = 40, 256
 _MOST_PACKED = 2**30  # bytes of weights, of which a second copy makes the products a fifth faster
 
@@ -73,6 +76,20 @@ def multiply_our_way(blocks: nn.Module, packs: bool) -> None:
     for module in blocks.modules() if PREFER_ONEDNN else ():
         if (type(module) is nn.Linear or type(module).__name__ == "Conv1D") and "forward" not in vars(module):
             module.forward = Linear.of(module, packs)
+
+
+def our_products() -> AbstractContextManager[object]:
+    """Within this, another library's products of tokens with a constant matrix are made our way."""
+    return _OurProducts() if PREFER_ONEDNN else nullcontext()
+
+
+class _OurProducts(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if function in (*MATMULS, nn.functional.linear) and not kwargs and args[0].ndim == args[1].ndim == 2:
+            return linear(args[0], args[1].detach().T if function in MATMULS else args[1].detach(), *args[2:])
+        return function(*args, **kwargs or {})
 
 
 def linear(tensor: Float[Tensor, "*tokens d"], weight: Float[Tensor, "e d"], bias: Tensor | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from ...units.components import Component, Computes
 from ...units.graph import LOGITS, Graph, Node
 from ..borrowed import Borrowed
 from ..compute.attention import unrounded_attention
+from ..compute.products import may_pack, multiply_our_way
 from ..compute.unembedding import Unembedding
 from ..hooked import Wrapped
 from ..model import Model
@@ -44,6 +45,7 @@ class EncoderModel(Model):
         super().__init__(own, tokenizer, (config.hidden_size, *self._limits), name, revision, caveats, borrowed)
         for module in (module for module in own.modules() if hasattr(module, "chunk_size_feed_forward")):
             module.chunk_size_feed_forward = 0  # a hook must see all tokens at once
+        multiply_our_way(self.layers, may_pack(self.layers))
         n_heads, is_a_sum, components = config.num_attention_heads, bool(family.norms_before), []
         for layer in range(len(self.layers)):
             width, taps = self.part(layer, family.out).in_features // n_heads, taps_of(family, layer)

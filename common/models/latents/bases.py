@@ -12,7 +12,7 @@ from torch import Tensor
 from ...errors import NotApplicable
 from ...units.hook_points import HookPoint
 from ..compute.placement import HOST
-from ..compute.products import linear
+from ..compute.products import linear, our_products
 from ..hooked import Hook
 
 _ACTIVATIONS_AT_ONCE = 2**22
@@ -150,7 +150,8 @@ class LoadedDictionary(Dictionary):
         return vector - vector.mean(-1, keepdim=True) if self.centred else vector
 
     def activations(self, read: Tensor) -> Tensor:
-        return self.encode(self._input(read))
+        with our_products():
+            return self.encode(self._input(read))
 
     def error(self, read: Tensor, value: Tensor, activations: Tensor) -> Float[Tensor, "tokens d"]:
         error = self.as_trained(value) - self.written(activations) - self.bias
