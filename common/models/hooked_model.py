@@ -93,7 +93,7 @@ class HookedModel(Model):
         # These heads write something whatever the tokens, which shows whether the MLPs read them.
         nudges = [Hook(Signal.HEADS.at(layer), lambda heads, _: heads + 1) for layer in range(graph.n_layers)]
         others = torch.cat([tokens[:, :-1], (tokens[:, -1:] + 1) % self.vocabulary], 1)
-        altered = _Trial(self.wrapped, others, nudges)
+        altered = self._altered = _Trial(self.wrapped, others, nudges)
         before, after = (one[graph.heads[0].vector][: tokens.shape[1] - 1] for one in (trial, altered))
         self._is_causal = not before.isfinite().all() or self.agree(before, after)
         first = Hook(Signal.STREAM.at(0), lambda *_: trial[Signal.STREAM.at(0)])
@@ -249,8 +249,9 @@ class HookedModel(Model):
         """Whether the layer's attention can be repeated with a stream for each head, which no other head sees."""
         if [one.computes for one in self.graph.mixers_in(layer)] != [Computes.ATTENTION]:
             return False
-        trial, heads = self._trial, self._trial[Signal.HEADS.at(layer)]
-        stream = trial[Signal.STREAM.at(layer)].to(heads.device)
+        # The streams are another run's, since a gate on the heads would go on reading this one's, past every edge.
+        trial, heads = self._trial, self._altered[Signal.HEADS.at(layer)]
+        stream = self._altered[Signal.STREAM.at(layer)].to(heads.device)
         try:
             block = self.bridge.blocks[layer]
             if not all(hasattr(block.attn, name) for name in "qkv") or not hasattr(block, "ln1"):
@@ -264,4 +265,4 @@ class HookedModel(Model):
             raise
         except _UNREADABLE:
             return False
-        return self.agree(heads, repeated) and self.agree(repeated[:, 1:], beside)
+        return self.agree(heads, repeated) and torch.equal(repeated[:, 1:], beside)

@@ -313,7 +313,7 @@ class Model(Remembering, ABC):
         return (
             f"In {self.name} the heads do not write straight into a stream that later heads and MLPs read through "
             "one norm, each head by itself, so a single edge has no effect of its own."
-        )
+        ) + " Or rounding hides that they do, which --dtype float32 would show." * (self.dtype.itemsize < 4)
 
     def require_edges(self, into: Iterable[Node] | None = None) -> None:
         """Require those into some receivers, or all."""

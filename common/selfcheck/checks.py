@@ -92,7 +92,6 @@ def edges(kind: Kind, trial: Trial) -> Comparison:
     # Under a norm after attention, only all of a layer's heads together write what a plain hook can hold.
     senders = [node for node in before if node.layer % 2 == 0] if model.couples_heads else _half(before)
     sent, others = [trial.modules.stream(0), *trial.outputs(senders)], trial.outputs(sorted({*before} - {*senders}))
-    others += trial.modules.gates(receivers[0].layer) if kind == Kind.HEAD else []
     received = [] if kind == Kind.LOGITS else trial.outputs(receivers)
     chosen = [Edge(one, node, name) for one in (EMBED, *senders) for node in receivers for name in inputs_of(node)]
     return _of_scores(trial, lambda plain: plain.path_patched(sent, others, received), partial(_noised, chosen))

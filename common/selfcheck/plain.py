@@ -16,7 +16,6 @@ Edit = Callable[[Tensor], Tensor]
 # As Hugging Face names a layer's modules.
 _MIXER_OUTPUT = r"(o_proj|out_proj|linear_out|out_lin|attn\.(c_proj|dense)|attention\.(output\.)?dense)$"
 _MLP_OUTPUT = r"(down_proj|mlp\.c_proj|dense_4h_to_h|fc2|fc_out|w2|lin2|output_linear|^output\.dense)$"
-_HEAD_GATE = r"attn\.(g|gate)_proj$"
 _ROWS_AT_ONCE = 4096
 
 
@@ -91,10 +90,6 @@ class Modules:
         if len(found := list(self._named(layer, _MLP_OUTPUT).values())) != 1:
             raise NotFound(f"the neurons of layer {layer}")
         return Vector(found[0], True, columns)
-
-    def gates(self, layer: int) -> list[Vector]:
-        """Some attention has a gate, which reads the stream beside the queries, keys and values."""
-        return [Vector(gate, False) for gate in self._named(layer, _HEAD_GATE).values()]
 
     def _experts(self, layer: int) -> list[nn.Module]:
         parts = (part for part in self.layers[layer].children() if part in self._called)

@@ -88,9 +88,13 @@ def test_a_norm_after_the_block_is_refused_in_words(cli, tiny_folder):
     assert (status, "does not run with hooks" in err, "Traceback" in err) == (2, True, False)
 
 
-def test_edges_are_refused_where_one_norm_spans_all_heads(tiny_model):
-    with pytest.raises(NotApplicable, match="each head by itself"):
-        tiny_model("olmoe").require_edges()
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", ["olmoe", "laguna"])
+def test_edges_are_refused_where_one_norm_spans_all_heads_or_a_gate_reads_past_them(tiny_model, family, dtype):
+    model = tiny_model(family, dtype)
+    for head in model.graph.heads:
+        with pytest.raises(NotApplicable, match="each head by itself"):
+            model.require_edges(into=[head])
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bloom", "granite", "gemma2"])

@@ -32,7 +32,7 @@ def with_outcome(found, *outcomes):
         ("gpt2", set()),
         ("gemma2", {"gradients of edges"}),
         ("falcon_h1", EDGES),
-        ("laguna", {"gradients of edges"}),  # has experts, and gates on its heads
+        ("laguna", {"gradients of edges", "edges into heads"}),  # has experts, and gates on its heads
     ],
 )
 def test_all_that_a_model_has_passes(tiny_model, family, absent):
