@@ -12,7 +12,11 @@ class PlainHooks:
     """For models whose modules are named as Llama's. The examples are an experiment's."""
 
     def __init__(self, model, examples):
-        self.model, self.examples, self.layers = model, examples, model.get_decoder().layers
+        self.model, self.examples = model, examples
+
+    @property
+    def layers(self):
+        return self.model.get_decoder().layers
 
     def head(self, layer, index):
         projection = self.layers[layer].self_attn.o_proj

@@ -120,7 +120,7 @@ def test_a_small_budget_splits_the_prompts_and_the_runs_and_changes_nothing(llam
 
 def test_a_token_is_computed_once_until_an_edit_touches_it(llama, monkeypatch):
     subject = start_on(llama, direction(), TEXTS)
-    work = calls_of(monkeypatch, decoder._Step, "_layer", lambda step, layer, stream, _: (layer, len(stream)))
+    work = calls_of(monkeypatch, decoder._PooledStep, "_layer", lambda step, layer, stream, _: (layer, len(stream)))
     unit, opening = subject.sites()[0].unit, len(ids_of(OPENING))
     n_tokens = opening + sum(len(ids_of(text)) - opening for text in TEXTS)
 

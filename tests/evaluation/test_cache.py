@@ -188,4 +188,5 @@ def test_a_killed_audit_resumes_with_the_same_numbers(cli, on_chain, cache_folde
         "graph_agreement",
         "dormant_pathway",
         "steering",
+        "knockout",
     } == {s.name for s in all_scripts().values() if hasattr(s, "headline") and s.circuit == "required"}

@@ -70,6 +70,7 @@ BESIDE_THE_TEXT = {
     "columns",
     "n_prompts",
     "skip_unequal",
+    "processor_option",
     "seed",
     "batch_size",
     "no_cache",

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from circuit_assay.common.engine.editor import Editor
-from circuit_assay.common.engine.fast.decoder import _Step
+from circuit_assay.common.engine.fast.decoder import _PooledStep
 from circuit_assay.common.engine.gradients.trace import Trace
 from circuit_assay.common.models.latents.bases import LoadedDictionary
 from circuit_assay.common.models.loading import borrow, load_model
@@ -101,7 +101,7 @@ FAULTS = {
     "weak edit": (after(LoadedDictionary, "written", lambda change: 0.99 * change), {"features"}, PATCHES),
     "crash": (after(LoadedDictionary, "written", broken), {"features"}, PATCHES),
     "gradient": (after(Trace, "gradients", lambda parts: [1.01 * part for part in parts]), GRADIENTS, PATCHES),
-    "cache": (after(_Step, "_with_earlier", lambda cache: cache.roll(1, 0)), {"steered generation"}, PATCHES),
+    "cache": (after(_PooledStep, "_with_earlier", lambda cache: cache.roll(1, 0)), {"steered generation"}, PATCHES),
 }
 
 

@@ -101,7 +101,9 @@ class PooledDecoder(Decoder):
         for places in self._in_steps(self._is_plain, self._opening):
             slots = batch.tensor(self._plain.flatten()[places])
             hooks = [Hook(point, partial(keep, table, slots)) for point, table in streams.items()]
-            _Step(model, batch, hooks, places, self._plain, pool).output(self._embedded(ids, places), 0, places[:0])
+            _PooledStep(model, batch, hooks, places, self._plain, pool).output(
+                self._embedded(ids, places), 0, places[:0]
+            )
         return streams | pool
 
     def _in_steps(self, chosen: Mask, opening: Indices | int) -> list[Indices]:
@@ -110,9 +112,9 @@ class PooledDecoder(Decoder):
         most = max(1, self._records.budget // (_STREAMS_IN_STEP * self._model.bytes_per_stream))
         return [own for places in parts if len(places) for own in np.array_split(places, -(-len(places) // most))]
 
-    def _step(self, slots: Indices, pool: Mapping[HookPoint, Tensor], places: Indices) -> "_Step":
+    def _step(self, slots: Indices, pool: Mapping[HookPoint, Tensor], places: Indices) -> "_PooledStep":
         batch = self._copies.batch
-        return _Step(self._model, batch, in_each(self._copies.hooks, batch, places), places, slots, pool)
+        return _PooledStep(self._model, batch, in_each(self._copies.hooks, batch, places), places, slots, pool)
 
     def _embedded(self, ids: Tensor, places: Indices) -> Float[Tensor, "tokens d"]:
         batch, shift = self._copies.batch, self._copies.shift
@@ -120,7 +122,7 @@ class PooledDecoder(Decoder):
         return stream if shift is None else stream + shift[batch.tensor(places % batch.size)]
 
 
-class _Step(LayerLoop):
+class _PooledStep(LayerLoop):
     """Computes the tokens at some places, and writes their keys and values into a pool that holds all earlier ones."""
 
     def __init__(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 Head = tuple[Callable[[Tensor], Tensor], nn.Linear]  # what is done to a token's last stream, and the map to logits
 
 
-class Family(NamedTuple):
+class EncoderFamily(NamedTuple):
     """Paths within the base model for `layers`, and within a layer for the others."""
 
     layers: str
@@ -24,7 +24,7 @@ class Family(NamedTuple):
     counts_from_padding: bool = False  # whether its positions begin after the padding token's id
 
 
-_BERT = Family(
+_BERT = EncoderFamily(
     "encoder.layer",
     "attention.self",
     ("attention.self.query", "attention.self.key", "attention.self.value"),
@@ -43,7 +43,7 @@ FAMILIES = {
     "bert": _BERT,
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
-    "distilbert": Family(
+    "distilbert": EncoderFamily(
         "transformer.layer",
         "attention",
         ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
@@ -53,7 +53,7 @@ FAMILIES = {
         lambda own: (lambda stream: torch.relu(own.pre_classifier(stream)), own.classifier),
         lambda own: (nn.Sequential(own.vocab_transform, own.activation, own.vocab_layer_norm), own.vocab_projector),
     ),
-    "vit": Family(
+    "vit": EncoderFamily(
         "layers",
         "attention",
         ("attention.q_proj", "attention.k_proj", "attention.v_proj"),

@@ -16,10 +16,10 @@ from ..compute.attention import unrounded_attention
 from ..compute.products import upcast
 from ..hooked import Hook, HookedPass, Wrapped
 from ..taps import INPUT, OUTPUT, PATTERN, SCORES, tap
-from .families import Family
+from .families import EncoderFamily
 
 
-def taps_of(family: Family, layer: int) -> tuple[Taps, Taps]:
+def taps_of(family: EncoderFamily, layer: int) -> tuple[Taps, Taps]:
     """Return the places at which a layer's attention and its MLP are hooked."""
     added, written = f"{family.out}.{OUTPUT}", f"{family.down}.{OUTPUT}"
     attention = {

@@ -25,7 +25,7 @@ from circuit_assay.common.units.interface import interface_of, is_of_an_encoder
 
 from .effects import Predictor
 from .items import Input
-from .prompt_files import Asking
+from .prompt_files import Question
 
 _BATCH = 32
 # The two examples show the format, one with each answer, and use no monotonicity reasoning.
@@ -34,7 +34,7 @@ _PROMPT = (
     "Fact: It is raining.\nQuestion: Does it follow that: The train is late.\nAnswer: No\n\n"
     "Fact: {}\nQuestion: Does it follow that: {}\nAnswer:"
 )
-_PROMPTED = Asking(lambda *sentences: [_PROMPT.format(*sentences)], ("Yes",), ("No",))
+_PROMPTED = Question(lambda *sentences: [_PROMPT.format(*sentences)], ("Yes",), ("No",))
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Loaded:
     """A predictor, and what a report says of its model."""
 
     predict: Predictor
-    asking: Asking
+    question: Question
     provenance: Provenance
     caveats: list[str]
     bos_token: str | None = None
@@ -58,11 +58,11 @@ def load_predictor(settings: Settings, reporter: Reporter) -> Loaded:
         return _on_engine(_PROMPTED, Score.LOGIT_DIFF, settings, reporter)
     entailment, labels = entailment_label(config.id2label, name), config.id2label
     others = tuple(label for number, label in labels.items() if number != entailment)
-    asking = Asking(lambda *sentences: sentences, (labels[entailment],), others)
+    question = Question(lambda *sentences: sentences, (labels[entailment],), others)
     if is_of_an_encoder(config.to_dict()):
         with suppress(ModelNotLoaded):  # one that cannot be patched, as if it is quantized, can still predict
-            return _on_engine(asking, Score.MARGIN, settings, reporter)
-    return _classifier(name, entailment, asking, settings, reporter)
+            return _on_engine(question, Score.MARGIN, settings, reporter)
+    return _classifier(name, entailment, question, settings, reporter)
 
 
 def entailment_label(labels: dict[int, str], name: str) -> int:
@@ -72,7 +72,7 @@ def entailment_label(labels: dict[int, str], name: str) -> int:
     return found[0]
 
 
-def _classifier(name: str, entailment: int, asking: Asking, settings: Settings, reporter: Reporter) -> Loaded:
+def _classifier(name: str, entailment: int, question: Question, settings: Settings, reporter: Reporter) -> Loaded:
     """Serve a classifier in which no claim can be tested, such as BART, by its own forward pass."""
     device = choose_device(settings.device)
     with loading_errors(settings.model, settings.revision), located(name, settings.revision) as checkpoint:
@@ -96,10 +96,12 @@ def _classifier(name: str, entailment: int, asking: Asking, settings: Settings, 
             done(len(batch) / len(ordered))
         return [answers[item] for item in inputs]
 
-    return Loaded(predict, asking, provenance(commit_of(name, settings.revision), "transformers", str(device)), caveats)
+    return Loaded(
+        predict, question, provenance(commit_of(name, settings.revision), "transformers", str(device)), caveats
+    )
 
 
-def _on_engine(asking: Asking, score: Score, settings: Settings, reporter: Reporter) -> Loaded:
+def _on_engine(question: Question, score: Score, settings: Settings, reporter: Reporter) -> Loaded:
     """The score is above 0 where the model answers that an input is entailed."""
     model = load_model(settings.model, revision=settings.revision, dtype=settings.dtype, device=settings.device)
     encoder = encoder_for(model, settings)
@@ -107,14 +109,16 @@ def _on_engine(asking: Asking, score: Score, settings: Settings, reporter: Repor
         reporter.notice(caveat)
 
     def prompts_of(texts: Iterable[Sequence[str]]) -> Prompts:
-        pairs = (Pair(one, one, asking.entailed, asking.others, second_texts=(*more, *more)) for one, *more in texts)
+        pairs = (
+            Pair(one, one, question.entailed, question.others, second_texts=(*more, *more)) for one, *more in texts
+        )
         return Prompts("nli", list(map(encoder.encode, pairs)), score, encoder)
 
     first = Engine.start(model, prompts_of([["Answer:"]]), settings.backend, settings.batch_size, reporter)
 
     def predict(inputs: Sequence[Input]) -> list[bool]:
-        engine = first.on(prompts_of(asking.texts(*item.sentences) for item in inputs))
+        engine = first.on(prompts_of(question.texts(*item.sentences) for item in inputs))
         return list(Experiment(engine, settings).clean.score.positive.values)
 
     about = provenance(model.revision, first.backend.name, str(model.device))
-    return Loaded(predict, asking, about, caveats, encoder.bos_token)
+    return Loaded(predict, question, about, caveats, encoder.bos_token)

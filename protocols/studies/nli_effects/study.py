@@ -48,7 +48,7 @@ def entries(
         reporter.stage(name)
         drawn = draw_variants(part, sentences, pairs, settings.n_prompts or DEFAULT_INPUTS, settings.seed)
         if save_prompts and drawn:
-            write_output(save_prompts / f"{name}.jsonl", as_json_lines(drawn, model.asking), "--save-prompts")
+            write_output(save_prompts / f"{name}.jsonl", as_json_lines(drawn, model.question), "--save-prompts")
         blank = MetricResult(
             metric=name,
             id=f"NLI.{number}",

@@ -73,7 +73,7 @@ def options_of(experiment: Experiment) -> Options:
     return _options(experiment, **arguments_for(KEYWORDS, experiment.settings))
 
 
-class Trial(NamedTuple):
+class Effects(NamedTuple):
     """What one candidate does. A share that was not measured is 0."""
 
     removed: float
@@ -87,12 +87,12 @@ class _Trials:
     def __init__(self, experiment: Experiment, ablates: bool) -> None:
         self._few, self._ablates, self._options = experiment.first(_PROMPTS), ablates, options_of(experiment)
         self.behaviour = Behaviour(self._few, self._options.asking)
-        self.lines: dict[str, Trial] = {}
+        self.lines: dict[str, Effects] = {}
 
     def best(self, candidates: Iterable[T], made: Callable[[T], Candidate]) -> T:
         """One that breaks the model wins only if all do. Reading the responses is costly, so that is done last."""
         edits: dict[T, list[Treatment]] = {}
-        trials: dict[T, Trial] = {}
+        trials: dict[T, Effects] = {}
         for one in candidates:
             with suppress(NotApplicable, NonFinite):  # such as a layer whose activations do not vary
                 edits[one] = self._edits(*made(one)[1:])
@@ -115,13 +115,13 @@ class _Trials:
         own = fitted(self._few, claim)
         return [Treatment(own, self._options.ablation)] * self._ablates + [Treatment(own, None, strength)]
 
-    def _tried(self, name: str, claim: Circuit, strength: float) -> Trial:
+    def _tried(self, name: str, claim: Circuit, strength: float) -> Effects:
         if name not in self.lines:
             self._few.reporter.stage(f"Trying {name}")
             edits = self._edits(claim, strength)
             *removed, induced = (float(self.behaviour.moved(edit)) for edit in edits)
             damage = max(edit.known_damage() or 0 for edit in edits)
-            self.lines[name] = Trial(sum(removed), induced, damage)
+            self.lines[name] = Effects(sum(removed), induced, damage)
         return self.lines[name]
 
     def best_layer(self, layers: Sequence[int], made: Callable[[int], Candidate]) -> int:
@@ -148,7 +148,7 @@ def _candidate(name: str, claim: Circuit, strength: float) -> Candidate:
     return ", ".join(filter(None, (name, f"strength {strength:g}"))), claim, strength
 
 
-def _first(trials: Mapping[T, Trial]) -> T:
+def _first(trials: Mapping[T, Effects]) -> T:
     shares = {one: min(trial.removed, 1) + min(trial.induced, 1) for one, trial in trials.items()}
     return min(
         (one for one in trials if shares[one] >= max(shares.values()) - _AS_GOOD), key=lambda one: trials[one].damage
