@@ -42,7 +42,7 @@ def parsed() -> argparse.Namespace:
     add("--ways", nargs="+", default=["python"], choices=["python", "command"])
     add("--sizes", nargs="+", default=["small"], choices=SIZES)
     add("--set", nargs="+", default=[], metavar="FLAG=VALUE", help="flags for every cell, such as circuit=ioi")
-    add("--limit", type=float, default=10, help="the seconds after which a cell is stopped; 0 is never")
+    add("--limit", type=float, default=16, help="the passes after which a cell is stopped; 0 is never")
     add("--rows", type=Path, help="a file that keeps the rows. A run skips the cells that it holds")
     add("--before", type=Path, help="the rows of an earlier run, to compare with")
     add("--top", type=int, default=20, help="how many cells to print for each way and size")
@@ -79,7 +79,7 @@ def measure(args: argparse.Namespace, todo: list[Cell], inputs: str) -> dict[Cel
         for number, cell in enumerate(flags):
             if number % _CELLS_PER_UNIT == 0:
                 unit = median(plain.some())
-            found = timed_cell(cell, flags[cell], model, folder, args.limit, args.profile)
+            found = timed_cell(cell, flags[cell], model, folder, args.limit * unit, args.profile)
             rows[cell] = cell._asdict() | {"inputs": inputs, "unit": unit, "unit_tokens": plain.tokens.numel()} | found
             if args.rows:
                 with args.rows.open("a") as file:

@@ -70,6 +70,10 @@ class FamilyModel(Model):
         return all(hooked.is_causal for hooked in self._hooked)
 
     @property
+    def known_neurons(self) -> list[int] | None:
+        return None if self._hooked else [layer.down.weight.shape[1] for layer in self._layers]
+
+    @property
     def couples_heads(self) -> bool:
         return self._layers[0].norm_after_attention is not None
 

@@ -201,6 +201,11 @@ class Model(Remembering, ABC):
             return Blocks(self.own, self.tower)
 
     @property
+    def known_neurons(self) -> Sequence[int] | None:
+        """The number in each layer, if no trial run is needed to find them."""
+        return None
+
+    @property
     def why_not_fast(self) -> str | None:
         if (kind := family_name(self.own.config.to_dict())) not in FAMILIES:
             return f"it does not know the {kind} architecture"

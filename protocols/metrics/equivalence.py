@@ -21,10 +21,10 @@ MARGIN, TIE = 0.1, 1e-4
 
 def equivalence_p(wins: float, n: int, margin: float) -> float:
     """Return how likely a share of wins this far from one half is, if the true share is only just within the margin."""
-    from scipy.stats import binom
+    from scipy.special import bdtr, bdtrc  # scipy.stats takes longer to import than the metric to run
 
-    counts = np.arange(n + 1)
-    return float(binom.pmf(counts[abs(counts - n / 2) >= abs(wins - n / 2) - 1e-9], n, 0.5 + margin).sum())
+    fewest = int(min(wins, n - wins) + 1e-9)
+    return min(1.0, float(bdtr(fewest, n, 0.5 + margin) + bdtrc(n - fewest - 1, n, 0.5 + margin)))
 
 
 @shown_as("p-value")

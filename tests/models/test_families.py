@@ -180,6 +180,7 @@ def test_the_fast_path_imports_no_transformer_lens(on_chain, saved):
     script = (
         "import sys, circuit_assay\n"
         "circuit_assay.run('a11', model=sys.argv[1], prompts=sys.argv[2], heads='L0H0,L1H0', n_null=1)\n"
+        "circuit_assay.run('logit_diff', model=sys.argv[1], prompts=sys.argv[2], heads='L0N0', n_null=1)\n"
         "print(sorted({'transformer_lens', 'datasets', 'pandas', 'torch'} & sys.modules.keys()))"
     )
     assert processes.finished(saved("fast.py", script), on_chain[1], on_chain[-1]).stdout == "['torch']\n"

@@ -33,6 +33,12 @@ _PLAIN_TEXT = (
 
 @remembered
 def neurons_of(model: Model) -> Mapping[Latent, Basis]:
+    known = model.known_neurons
+    widths = {Signal.NEURONS.at(layer): width for layer, width in enumerate(known)} if known else _tried_neurons(model)
+    return {Neuron(p.layer, EVERY): Neurons(p, p, width, p.layer) for p, width in widths.items()}
+
+
+def _tried_neurons(model: Model) -> dict[HookPoint, int]:
     """With all its neurons at 0, an MLP must give the same for every token, or they are not all that it computes."""
     if not (mlps := model.graph.mlps):
         raise InputError(f"{model.name} has no MLPs that can be patched, and so no neurons. Claim heads or edges.")
@@ -47,7 +53,7 @@ def neurons_of(model: Model) -> Mapping[Latent, Basis]:
             f"The MLPs of {model.name} are not each one layer of neurons, as mixtures of experts are not. "
             "Use --level nodes."
         )
-    return {Neuron(p.layer, EVERY): Neurons(p, p, vectors[p].shape[1], p.layer) for p in dense}
+    return {point: vectors[point].shape[1] for point in dense}
 
 
 def dictionaries_of(model: Model, sources: Mapping[str, str]) -> dict[Latent, Dictionary]:
