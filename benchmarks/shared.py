@@ -19,7 +19,6 @@ from circuit_assay.common.engine.gradients.edges import edge_summary
 from circuit_assay.common.evaluation.running.evaluator import Evaluator
 from circuit_assay.common.evaluation.scripts import assay_flags
 from circuit_assay.common.experiment.inputs import InMemory, read_inputs
-from circuit_assay.common.experiment.setup import set_up
 from circuit_assay.common.models.model import Model
 from circuit_assay.common.process import take_over_process
 from circuit_assay.common.report.terminal.progress import TerminalReporter
@@ -30,7 +29,6 @@ take_over_process()  # as the command does
 
 
 T = TypeVar("T")
-Clock = Callable[[], float]
 
 
 def experiment_on(model: Model, settings: Settings) -> Experiment:
@@ -46,12 +44,12 @@ def experiment_with(model: Model, **flags: object) -> InteractiveExperiment:
         return InteractiveExperiment.start(settings, inputs, reporter)
 
 
-def timed(work: Callable[[], T], clock: Clock = perf_counter) -> tuple[float, T]:
-    started = clock()
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    started = perf_counter()
     result = work()
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    return clock() - started, result
+    return perf_counter() - started, result
 
 
 def save_with_numbers_as_words(model: transformers.PreTrainedModel, folder: str) -> None:
@@ -70,27 +68,3 @@ def edge_attributions(experiment: Experiment, rows: tuple[int, ...]) -> np.ndarr
     """By prompt and edge, with the gradient in the twin's run."""
     engine = experiment.engine
     return edge_summary(engine, rows, engine.twin, np.arange(experiment.graph.n_edges)).kept[:, 0]
-
-
-class PlainPasses:
-    """Times plain forward passes of the Hugging Face model, by default over the 50 IOI prompts: the unit of cost.
-
-    Time some before the work and some after, so that a machine whose speed drifts favours neither.
-    """
-
-    def __init__(self, model: Model, settings: Settings | None = None, clock: Clock = perf_counter) -> None:
-        engine = set_up(model, read_inputs(settings := settings or Settings()).specs[0], settings, Reporter()).engine
-        self.tokens, self._clock = engine.batch(engine.prompts.rows).tokens(engine.clean), clock
-        self._plain, self._seconds = (
-            transformers.AutoModelForCausalLM.from_pretrained(model.name, dtype=model.dtype),
-            [],
-        )
-
-    @torch.no_grad()
-    def some(self) -> list[float]:
-        return [timed(lambda: self._plain(self.tokens, use_cache=False), self._clock)[0] for _ in range(4)][1:]
-
-    def time(self) -> float:
-        """Return the median of all passes so far."""
-        self._seconds += self.some()
-        return float(np.median(self._seconds))

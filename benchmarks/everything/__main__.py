@@ -11,8 +11,6 @@ import argparse
 import gc
 import json
 from pathlib import Path
-from statistics import median
-from time import process_time
 from typing import Any
 
 import pandas as pd
@@ -21,15 +19,13 @@ import transformers
 import yaml
 
 from benchmarks.everything.cells import SCRIPTS, SIZES, Cell, Claims, cells
-from benchmarks.everything.timing import already_loaded, from_python, in_new_process, timed_cell
-from benchmarks.shared import PlainPasses, machine
+from benchmarks.everything.timing import PlainPasses, already_loaded, from_python, in_new_process, timed_cell
+from benchmarks.shared import machine
 from circuit_assay.common.files.digests import cache_folder
 from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.models.loading import load_model
-from circuit_assay.common.settings import Settings
 
 _CHEAPEST = "logit_diff"
-_CELLS_PER_UNIT = 25  # the machine's speed drifts, so the plain pass is timed again after so many
 
 
 def parsed() -> argparse.Namespace:
@@ -63,9 +59,6 @@ def measure(args: argparse.Namespace, todo: list[Cell], inputs: str) -> dict[Cel
     model = load_model(args.model, device="cpu")
     claims, rows = Claims(model, folder, given | {"device": "cpu"}), {}
     for size in dict.fromkeys(cell.size for cell in todo):
-        own = SIZES[size] | given
-        settings = Settings(model=args.model, tasks=(own["tasks"],), n_prompts=own.get("n_prompts"), bos=own.get("bos"))
-        plain = PlainPasses(model, settings, process_time)
         with already_loaded(model):
             flags = {cell: claims.flags(cell) for cell in todo if cell.size == size}
             for level, backend in dict.fromkeys((cell.level, cell.backend) for cell in flags):
@@ -74,12 +67,13 @@ def measure(args: argparse.Namespace, todo: list[Cell], inputs: str) -> dict[Cel
                 from_python(_CHEAPEST, cheapest | {"n_prompts": 8})
                 if "command" in args.ways and level == args.levels[0] and size == args.sizes[0]:
                     print(f"{_CHEAPEST} on {backend}, in a new process: {in_new_process(_CHEAPEST, cheapest):.1f} s")
+        plain = PlainPasses(model, SIZES[size] | given)
         gc.collect()
         gc.freeze()
-        for number, cell in enumerate(flags):
-            if number % _CELLS_PER_UNIT == 0:
-                unit = median(plain.some())
+        unit = plain.again()
+        for cell in flags:
             found = timed_cell(cell, flags[cell], model, folder, args.limit * unit, args.profile)
+            unit = plain.again()
             rows[cell] = cell._asdict() | {"inputs": inputs, "unit": unit, "unit_tokens": plain.tokens.numel()} | found
             if args.rows:
                 with args.rows.open("a") as file:

@@ -8,15 +8,18 @@ import resource
 import signal
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from io import StringIO
 from pathlib import Path
+from statistics import median
 from time import process_time
 from typing import Any, TypeVar
 from unittest.mock import patch
 
 import torch
+import transformers
 
 import circuit_assay
 from benchmarks.everything.cells import DISCOVER, Cell, Flags
@@ -26,9 +29,12 @@ from circuit_assay.common.engine.fast.backend import FastBackend
 from circuit_assay.common.engine.hooks import HooksBackend
 from circuit_assay.common.evaluation.metric import Metric
 from circuit_assay.common.evaluation.scripts import find_script
+from circuit_assay.common.experiment.inputs import read_inputs
+from circuit_assay.common.experiment.setup import set_up
 from circuit_assay.common.models import loading
 from circuit_assay.common.models.model import Model
-from circuit_assay.common.settings import as_flag
+from circuit_assay.common.reporter import Reporter
+from circuit_assay.common.settings import Settings, as_flag
 
 T = TypeVar("T")
 
@@ -99,6 +105,27 @@ class Meter:
                 yield output
 
         return counted
+
+
+class PlainPasses:
+    """The unit of cost: a forward pass of the Hugging Face model over the prompts of these flags."""
+
+    def __init__(self, model: Model, flags: Flags) -> None:
+        settings = Settings(model.name, tasks=(flags["tasks"],), n_prompts=flags.get("n_prompts"), bos=flags.get("bos"))
+        engine = set_up(model, read_inputs(settings).specs[0], settings, Reporter()).engine
+        self.tokens = engine.batch(engine.prompts.rows).tokens(engine.clean)
+        self._plain = transformers.AutoModelForCausalLM.from_pretrained(model.name, dtype=model.dtype)
+        self._seconds = deque[float](maxlen=3)
+        for _ in range(3):
+            self.again()
+
+    @torch.no_grad()
+    def again(self) -> float:
+        """Time one more, and return the median of the last few, since the machine's speed drifts."""
+        started = process_time()
+        self._plain(self.tokens, use_cache=False)
+        self._seconds.append(process_time() - started)
+        return median(self._seconds)
 
 
 def words_of(script: str, flags: Flags) -> list[str]:
