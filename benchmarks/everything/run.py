@@ -1,6 +1,6 @@
 """Times the review, discovery and every metric, at each level and on both back ends, and prints the worst first.
 
-uv run python -m benchmarks.everything [--help]
+uv run python benchmarks/everything/run.py [--help]
 
 Times are CPU times on one thread, in plain passes of the Hugging Face model over the same prompts. A cell's `runs` are
 the passes that a plain loop would make for it. Its `excess` is what it takes beyond the same number of runs at the
