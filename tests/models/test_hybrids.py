@@ -62,7 +62,6 @@ PROMPTS = [MIXED[0], *MIXED[3:]]  # of three lengths, and with answers of severa
 class Plain(PlainHooks):
     def __init__(self, model, examples, mixers):
         self.model, self.examples, self.mixers = model, examples, mixers
-        self.layers = getattr(model.base_model, "language_model", model.base_model).layers
 
     def heads(self, layer):
         projections = ((self.layers[layer].get_submodule(name), count) for name, count in self.mixers[layer])
