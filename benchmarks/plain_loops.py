@@ -1,6 +1,6 @@
 """Generation and the hooks back end, beside plain hooks on the Hugging Face model in the same run.
 
-uv run python benchmarks/plain_loops.py [controls] [metric] [generate] [gpt2] [hybrid] [--same-library]
+uv run python benchmarks/plain_loops.py [controls] [metric] [long] [generate] [gpt2] [hybrid] [--same-library]
 
 Loading is excluded. Each side is warmed up on other prompts, and ours is timed before and after the loop. With
 --same-library, ours multiplies as torch does by default, also on a CPU where its other library is faster.
@@ -25,7 +25,7 @@ from circuit_assay.protocols.support.behaviour.edits import Treatment
 from circuit_assay.protocols.support.unrelated_text import unrelated_text
 from testbed import ROOT
 
-CHAT, LAYER, N_PROMPTS, N_TOKENS, N_CONTROLS = "HuggingFaceTB/SmolLM2-135M-Instruct", 14, 12, 16, 19
+CHAT, LAYER, N_CONTROLS = "HuggingFaceTB/SmolLM2-135M-Instruct", 14, 19
 N_STEPS = 4  # in which a control's damage is matched
 REQUESTS = (ROOT / "examples" / "prose.txt").read_text().splitlines()
 
@@ -39,7 +39,14 @@ def report(title: str, ours: Callable[[int], tuple[float, object]], plain: Calla
     return found, expected
 
 
-def responses(n_controls: int, backend: str, is_whole_metric: bool = False) -> None:
+def responses(
+    n_controls: int,
+    backend: str,
+    is_whole_metric: bool = False,
+    n_prompts: int = 12,
+    n_tokens: int = 16,
+    system: str | None = None,
+) -> None:
     """Both sides are given the controls, unless the whole metric is timed. Then the loop measures their damage too."""
     model, tokenizer = (
         hf.AutoModelForCausalLM.from_pretrained(CHAT, dtype=torch.float32),
@@ -50,8 +57,10 @@ def responses(n_controls: int, backend: str, is_whole_metric: bool = False) -> N
     loaded = load_model(CHAT)
 
     def set_up(number: int) -> ca.Experiment:
-        prompts = REQUESTS[number * N_PROMPTS :][:N_PROMPTS]
-        return experiment_with(loaded, prompts=prompts, circuit=claim, chat=True, twins="none", backend=backend)
+        prompts = REQUESTS[number * n_prompts :][:n_prompts]
+        return experiment_with(
+            loaded, prompts=prompts, circuit=claim, chat=True, system=system, twins="none", backend=backend
+        )
 
     edits = [edit := Treatment(first := set_up(0), None), *(edit.controls(range(n_controls)) if n_controls else ())]
 
@@ -59,15 +68,16 @@ def responses(n_controls: int, backend: str, is_whole_metric: bool = False) -> N
         on = set_up(number)
         if is_whole_metric:
             measure = partial(
-                on.measure, "responses", strength=1, match=" the ", max_new_tokens=N_TOKENS, n_null=n_controls
+                on.measure, "responses", strength=1, match=" the ", max_new_tokens=n_tokens, n_null=n_controls
             )
             seconds, result = timed(measure)
             return seconds, [list(result.quantities["patched_responses"].values())]
         runs = [on.clean.add([ca.Site(site.unit) for site in one.sites], one.size) for one in edits]
-        seconds, _ = timed(lambda: runs[0].responses(N_TOKENS, 0, runs))
-        return seconds, [run.generate(N_TOKENS) for run in runs]
+        seconds, _ = timed(lambda: runs[0].responses(n_tokens, 0, runs))
+        return seconds, [run.generate(n_tokens) for run in runs]
 
-    chats = [[{"role": "user", "content": text}] for text in REQUESTS[:N_PROMPTS]]
+    opening = [{"role": "system", "content": system}] if system else []
+    chats = [[*opening, {"role": "user", "content": text}] for text in REQUESTS[:n_prompts]]
     how = {"padding": True, "tokenizer_kwargs": {"padding_side": "left"}, "return_tensors": "pt"}
     given = tokenizer.apply_chat_template(chats, add_generation_prompt=True, **how)
     sentences = torch.tensor([own[:14] for own in unrelated_text(first.engine)])
@@ -78,14 +88,15 @@ def responses(n_controls: int, backend: str, is_whole_metric: bool = False) -> N
         with model.model.layers[LAYER].register_forward_pre_hook(lambda _, args: (args[0] + shift, *args[1:])):
             for _ in range(N_STEPS if is_whole_metric and edit is not edits[0] else 0):
                 model(sentences, logits_to_keep=7).logits.log_softmax(-1)
-            whole = model.generate(**given, max_new_tokens=N_TOKENS, do_sample=False)
-        return tokenizer.batch_decode(whole[:, -N_TOKENS:], skip_special_tokens=True)
+            whole = model.generate(**given, max_new_tokens=n_tokens, do_sample=False)
+        return tokenizer.batch_decode(whole[:, given.input_ids.shape[1] :], skip_special_tokens=True)
 
     def plain() -> list[list[str]]:
         return [steered(one, one.size) for one in edits] + [steered(edit, 0)] * is_whole_metric
 
     steered(edit, 0)
     title = f"{'responses' if is_whole_metric else 'generation'}, {n_controls} controls, {backend}"
+    title += f", {n_prompts} prompts of up to {given.input_ids.shape[1]} tokens"
     found, expected = report(title, ours, plain)
     same = [
         own == other for one, two in zip(found, expected, strict=False) for own, other in zip(one, two, strict=True)
@@ -171,6 +182,7 @@ if __name__ == "__main__":
     work = {
         "controls": partial(responses, N_CONTROLS, "fast"),
         "metric": partial(responses, N_CONTROLS, "fast", True),
+        "long": partial(responses, 1, "fast", n_prompts=40, n_tokens=48, system=" ".join(REQUESTS[-20:])),
         "generate": partial(responses, 0, "hooks"),
         "gpt2": partial(patching, "gpt2", ioi, lambda model, layer: model.transformer.h[layer].attn.c_proj),
         "hybrid": partial(hybrid, ioi),
