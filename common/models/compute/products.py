@@ -87,8 +87,9 @@ class _OurProducts(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        if function in (*MATMULS, nn.functional.linear) and not kwargs and args[0].ndim == args[1].ndim == 2:
-            return linear(args[0], args[1].detach().T if function in MATMULS else args[1].detach(), *args[2:])
+        is_product = function in (*MATMULS, nn.functional.linear) and not kwargs and args[0].ndim == args[1].ndim == 2
+        if is_product and not args[1].requires_grad:
+            return linear(args[0], args[1].T if function in MATMULS else args[1], *args[2:])
         return function(*args, **kwargs or {})
 
 
