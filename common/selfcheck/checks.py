@@ -170,7 +170,7 @@ def generation(trial: Trial) -> Comparison:
     steering = [(stream, lambda own: own + vector.to(own.device))]
 
     def compare(experiment: Experiment) -> tuple[Array, Array, Array]:
-        run = experiment.clean.add([Site(Direction.of(point, "steering", vector[None].numpy()))], 1)
+        run = experiment.clean.add([Site(Direction.of(point, "added", vector[None].numpy()))], 1)
         responses = [response.tokens for response in run.responses(count, 0)]
         for tokens in responses:
             if {*tokens[:-1]} & {*model.stop_tokens} or not (len(tokens) == count or tokens[-1] in model.stop_tokens):

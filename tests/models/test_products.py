@@ -103,8 +103,10 @@ def test_another_librarys_products_are_made_our_way_and_keep_their_gradients(wei
     torch.manual_seed(0)
     tensor, weight, layer = torch.randn(5, 7).requires_grad_(), torch.randn(7, 9), torch.nn.Linear(9, 4)
     with products.our_products():
-        found = layer((tensor @ weight).relu())
-    assert len(weights_used) == 2
+        assert torch.autograd.grad(layer(tensor @ weight).sum(), layer.weight)[0].any()
+        assert len(weights_used) == 1  # a matrix that takes a gradient is left to torch
+        found = layer.requires_grad_(False)((tensor @ weight).relu())
+    assert len(weights_used) == 3
     expected = layer((tensor @ weight).relu())
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(result.sin().sum(), tensor)[0] for result in (found, expected)))
