@@ -13,6 +13,7 @@ from circuit_assay.common.diagnosis.trials import ablated, alone, attributions, 
 from circuit_assay.common.errors import InputError
 from circuit_assay.common.evaluation.appearance import Section
 from circuit_assay.common.evaluation.metric import About, Assay, BatchedNull, Reviewer, Study, Suite
+from circuit_assay.common.evaluation.null import TIE
 from circuit_assay.common.evaluation.quantities import plain_numbers
 from circuit_assay.common.evaluation.results import MetricResult
 from circuit_assay.common.evaluation.running.claims import choose_claim
@@ -68,6 +69,7 @@ __all__ = [
     "OUTPUT",
     "SIGNIFICANT",
     "START",
+    "TIE",
     "Ablation",
     "About",
     "Array",

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from transformers import AutoImageProcessor, AutoTokenizer
 
-from tests.plain_hooks import Vector
+from tests.plain_hooks import PlainEdges, Vector
 
 # The layers, and in each the query, the heads' output projection and the MLP's.
 _BERT = "encoder.layer", "attention.self.query", "attention.output.dense", "output.dense"
@@ -16,7 +16,7 @@ _PATHS = {
 }
 
 
-class PlainEncoder:
+class PlainEncoder(PlainEdges):
     def __init__(self, model, reader, rows):
         self.model, self.reader, self.rows = model, reader, rows
         layers, *self._paths = _PATHS.get(model.config.model_type, _BERT)

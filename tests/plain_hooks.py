@@ -8,7 +8,25 @@ import torch
 from circuit_assay.common.selfcheck.plain import Vector
 
 
-class PlainHooks:
+class PlainEdges:
+    """For any class that has `read` and `scores`."""
+
+    def noised_edge(self, head, norm, projected=None):
+        """The head's change reaches what this norm reads, or only `projected`, which is computed from that."""
+
+        def hooks(clean, twin):
+            shift = (self.read(head, twin) - self.read(head, clean)) @ head.module.weight[:, head.columns].T
+            shifted = Vector(norm, True).edited(lambda stream: stream + shift)
+            if projected is None:
+                return shifted
+            with shifted:
+                value = self.read(projected, clean)
+            return projected.edited(lambda _: value)
+
+        return self.scores(hooks)
+
+
+class PlainHooks(PlainEdges):
     """For models whose modules are named as Llama's. The examples are an experiment's."""
 
     def __init__(self, model, examples):
@@ -45,20 +63,6 @@ class PlainHooks:
         def hooks(clean, twin):
             value = self.read(vector, twin)
             return vector.edited(lambda _: value)
-
-        return self.scores(hooks)
-
-    def noised_edge(self, head, norm, projected=None):
-        """The head's change reaches what this norm reads, or only `projected`, which is computed from that."""
-
-        def hooks(clean, twin):
-            shift = (self.read(head, twin) - self.read(head, clean)) @ head.module.weight[:, head.columns].T
-            shifted = Vector(norm, True).edited(lambda stream: stream + shift)
-            if projected is None:
-                return shifted
-            with shifted:
-                value = self.read(projected, clean)
-            return projected.edited(lambda _: value)
 
         return self.scores(hooks)
 

@@ -15,13 +15,11 @@ from ..models.compute.products import upcast
 from ..models.model import Model
 from ..prompts.pairs import Example
 from ..units.graph import EMBED
-from ..units.hook_points import HookPoint, Signal
+from ..units.hook_points import KEYS_AND_VALUES, HookPoint
 from ..units.sites import Vector
 from .batch import Batch
 from .embeddings import position_offsets
 from .records import DonorValues, Values, bytes_of, moved_rows
-
-_CACHED = (Signal.ROTATED_KEYS, Signal.VALUES)
 
 Group = tuple[int, str]
 # Gives chunks that between them hold the wanted prompts: their batch, their twins' batch and the twins' values.
@@ -113,7 +111,7 @@ class Means:
 
 def _added(sums: Values, values: Values, places: Int[Tensor, "summed kept"], divisor: int) -> dict[Any, Tensor]:
     """Add the values at these places to the sums. Keys and values are recorded too, and no unit is made of them."""
-    wanted = (one for one in values if not isinstance(one, HookPoint) or one.signal not in _CACHED)
+    wanted = (one for one in values if not isinstance(one, HookPoint) or one.signal not in KEYS_AND_VALUES)
     new = {vector: _summed(values[vector], places) / divisor for vector in wanted}
     return {vector: sums[vector] + new[vector] for vector in new} if sums else new
 

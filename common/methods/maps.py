@@ -51,6 +51,11 @@ def left_out(experiment: Experiment, labels: Sequence[str]) -> list[str]:
     return [warning] if count else []
 
 
+def window_around(experiment: Experiment, layer: int, width: int) -> range:
+    """Return a window's layers. As in Meng et al., an even one reaches further down than up."""
+    return range(max(0, layer - width // 2), min(experiment.graph.n_layers, layer + (width + 1) // 2))
+
+
 def patched(experiment: Experiment, sites: Iterable[Site], direction: str) -> Effect:
     return experiment.denoising(sites) if direction == "denoise" else experiment.noising(sites)
 

@@ -9,11 +9,17 @@ from ..errors import InputError
 from ..units.images import Box
 from .alignment import matched
 from .numerals import whole_number
-from .pairs import Character, Place, Tokens
+from .pairs import Character, Pair, Place, Tokens
 
 Block = tuple[range, range]  # tokens of the prompt, and those of the twin that stand for them
 
 _BOX = re.compile(r"box[\s:(\[]*" + r"[\s,;]+".join([r"(\d{1,9}(?:\.\d*)?)"] * 4) + r"[\s)\]]*", re.IGNORECASE)
+
+
+def require_unused(labels: set[str], pair: Pair) -> None:
+    """Refuse a pair that places one of the labels which its kind of model sets."""
+    for label in sorted(labels & {*pair.positions, *pair.twin_positions}):
+        raise InputError(f"{pair.where}: the label {label} is set by itself. Remove or rename position:{label}.")
 
 
 def place_of(text: str, prompt: str | Tokens, where: str) -> Place:

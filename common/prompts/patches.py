@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ..errors import InputError
 from ..units.images import Layout, Picture, first_token_of, is_of_image
 from .encoding import Encoder
 from .fit import check_fit
+from .labels import require_unused
 from .pairs import CLS, IMAGE, Example, Pair, Text, Tokens
 from .with_images import with_regions
 
@@ -37,8 +37,7 @@ class PatchEncoder(Encoder):
 
     def encode(self, pair: Pair) -> Example:
         check_fit(pair, self.interface)
-        for label in sorted({CLS, IMAGE}.intersection({*pair.positions, *pair.twin_positions})):
-            raise InputError(f"{pair.where}: the label {label} is set by itself. Remove or rename position:{label}.")
+        require_unused({CLS, IMAGE}, pair)
         own, other = layouts = list(map(self._layout, pair.pictures))
         self._layouts |= {layout.tokens[0]: layout for layout in layouts}
         return self._example(replace(pair, clean=(0, *own.tokens), twin=(0, *other.tokens)), 0)

@@ -13,7 +13,7 @@ from ..units.images import Box
 from .chat import Spans
 from .encoding import Encoder
 from .fit import MASK_AS_TYPED
-from .labels import moved, token_numbers
+from .labels import moved, require_unused, token_numbers
 from .pairs import CLS, MASK, Character, Pair, Place, Text, Tokens
 
 SEP = "sep"  # the label of the token between two texts
@@ -42,9 +42,7 @@ class WholeTextEncoder(Encoder):
                 f"{pair.where} holds {token!r}, and the tokenizer adds such tokens itself. Remove it. A second text "
                 "goes into the column text_pair."
             )
-        own = {CLS, *[MASK] * self.interface.fills_mask, *[SEP] * bool(pair.second_texts)}
-        for label in sorted(own.intersection({*pair.positions, *pair.twin_positions})):
-            raise InputError(f"{pair.where}: the label {label} is set by itself. Remove or rename position:{label}.")
+        require_unused({CLS, *[MASK] * self.interface.fills_mask, *[SEP] * bool(pair.second_texts)}, pair)
 
     def _wrapped(self, pair: Pair) -> Pair:
         sides, seconds = [], pair.second_texts or (None, None)

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..units.images import Box, Layout, Picture, first_token_of, is_of_image
 from .chat import Chat, Spans
 from .encoding import Encoder
-from .labels import moved, token_numbers
+from .labels import moved, require_unused, token_numbers
 from .pairs import IMAGE, Character, Conversation, Pair, Place, Text, Tokens
 
 _FIRST_CHARACTER, _N_CHARACTERS = 0x100000, 0xFFFE
@@ -74,8 +74,8 @@ class ImageEncoder(Encoder):
         if max(counts) > bool(pair.pictures) or len(counts) > 1:
             remedy = "Write it once in both, or in neither" if pair.pictures else "Add the column image, or remove it"
             raise InputError(f"{pair.where}: {placeholder} stands for the image of a prompt and of its twin. {remedy}.")
-        if pair.pictures and IMAGE in pair.positions:
-            raise InputError(f"{pair.where}: the label {IMAGE} means all of the image. Rename position:{IMAGE}.")
+        if pair.pictures:
+            require_unused({IMAGE}, pair)
 
     def _wrapped(self, pair: Pair) -> Pair:
         if not pair.pictures:

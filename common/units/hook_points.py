@@ -32,6 +32,9 @@ class Signal(IntEnum):
         return HookPoint(layer, self)
 
 
+KEYS_AND_VALUES = Signal.ROTATED_KEYS, Signal.VALUES  # what later tokens read of a token
+
+
 class HookPoint(NamedTuple):
     """One vector of one layer. Hook points sort in the order in which the model computes them."""
 

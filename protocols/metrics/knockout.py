@@ -18,9 +18,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from circuit_assay import Estimate, Experiment, Measurement, Null, Table, above, main, metric, shown_as
-from circuit_assay.unstable import blocking
-
-_TIE = 1e-6
+from circuit_assay.unstable import TIE, blocking
 
 
 @shown_as("share of the gap lost to the block", figures="figures.knockout:by_key")
@@ -43,7 +41,7 @@ def measure(experiment: Experiment, key: blocking.Key = None, query: blocking.Qu
         return max(others(), key=lambda name: float(others()[name]), default=None)
 
     def no_pass() -> str | None:
-        if (name := strongest()) and float(others()[name]) >= float(lost) - _TIE:
+        if (name := strongest()) and float(others()[name]) >= float(lost) - TIE:
             return f"blocking the same heads from {name} loses as much ({others()[name]:z.0%})"
         return None
 

@@ -15,7 +15,7 @@ Source: Geva et al. 2023.
 from typing import Annotated
 
 from circuit_assay import Estimate, Experiment, Grid, Measurement, NotApplicable, Option, Table, main, metric, shown_as
-from circuit_assay.unstable import Node, blocking, maps
+from circuit_assay.unstable import blocking, maps
 
 WINDOW = Option("How many neighbouring layers are blocked together.", within=(1, 1000))
 
@@ -32,7 +32,8 @@ def measure(experiment: Experiment, query: blocking.Query = None, window: Annota
     experiment.require_gap()
 
     def cell(layer: int, route: blocking.Route) -> Estimate | None:
-        heads = _heads_around(experiment, layer, window)
+        around = maps.window_around(experiment, layer, window)
+        heads = [head for head in graph.heads if head.layer in around and graph.attends(head)]
         return blocking.lost(experiment, [blocking.Block("", heads, [route])]) if heads else None
 
     layers = range(graph.n_layers)
@@ -59,12 +60,6 @@ def measure(experiment: Experiment, query: blocking.Query = None, window: Annota
             f"share of the gap lost: attention from {query} blocked in {window} layer{'s' * (window > 1)}",
         ),
     )
-
-
-def _heads_around(experiment: Experiment, layer: int, window: int) -> list[Node]:
-    """An even window reaches further down than up, as in `patching_map`."""
-    graph, first = experiment.graph, layer - window // 2
-    return [head for head in graph.heads if first <= head.layer < first + window and graph.attends(head)]
 
 
 if __name__ == "__main__":

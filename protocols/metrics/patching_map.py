@@ -152,13 +152,12 @@ def _kinds_of(experiment: Experiment, sites: Sites, window: int) -> list[str]:
 
 
 def _cells_of(experiment: Experiment, kinds: list[str], labels: list[str], window: int) -> list[list[MapCell]]:
-    """Return a row of cells for each layer. As in Meng et al., an even window reaches further down than up."""
+    """Return a row of cells for each layer."""
     n_layers = experiment.graph.n_layers
     positions: list[str | None] = [*labels] or [None] * experiment.graph.most_heads
 
     def cell(layer: int, column: int, sites: str, at: str | None) -> MapCell:
-        width = 1 if sites == "resid" else window
-        layers = range(max(0, layer - width // 2), min(n_layers, layer + (width + 1) // 2))
+        layers = maps.window_around(experiment, layer, 1 if sites == "resid" else window)
         return MapCell(layer, column, at, sites, layers, f"{sites} " if kinds[1:] else "")
 
     columns = [(sites, at) for sites in kinds for at in positions]

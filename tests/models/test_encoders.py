@@ -21,7 +21,6 @@ from testbed.dictionaries import saelens
 from testbed.tiny_encoders import TEXT_FAMILIES, image_rows, text_rows
 from tests.helpers import as_given, near
 from tests.plain_encoders import PlainEncoder
-from tests.plain_hooks import Vector
 
 build, trained = cache(tiny_encoders.build), cache(tiny_encoders.trained)
 TONES = "positive", "negative"
@@ -123,17 +122,7 @@ def test_an_image_classifier_has_edges():
         ("L0H1->MLP1", layers[1].layernorm_after, None),
         ("L0H1->logits", plain.model.vit.layernorm, None),
     ):
-
-        def hooks(clean, twin, norm=norm, projected=projected):
-            shift = (plain.read(head, twin) - plain.read(head, clean)) @ head.module.weight[:, head.columns].T
-            shifted = Vector(norm, True).edited(lambda stream: stream + shift)
-            if projected is None:
-                return shifted
-            with shifted:
-                value = plain.read(projected, clean)
-            return projected.edited(lambda _: value)
-
-        assert abs((expected := plain.scores(hooks)) - plain.scores()).max() > 2e-4
+        assert abs((expected := plain.noised_edge(head, norm, projected)) - plain.scores()).max() > 2e-4
         assert values(subject, subject.clean.patch([Site(edge)], subject.twin)) == pytest.approx(expected, abs=2e-5)
 
 

@@ -15,7 +15,7 @@ from ...models.compute.products import upcast
 from ...models.hooked import Hook
 from ...models.model import Model
 from ...reporter import Done, Progress
-from ...units.hook_points import HookPoint, Signal, outputs_and_streams
+from ...units.hook_points import KEYS_AND_VALUES, HookPoint, Signal, outputs_and_streams
 from ..backend import Backend, Outputs, Pass
 from ..batch import Batch, Positions
 from ..decoder import Copies, Decoder
@@ -125,7 +125,7 @@ class FastBackend(Backend):
     ) -> Record:
         """The record holds what each node computed, before its edits."""
         model, n_layers = self._model, self._model.graph.n_layers
-        cached = (signal.at(n) for n in range(n_layers) for signal in (Signal.ROTATED_KEYS, Signal.VALUES))
+        cached = (signal.at(n) for n in range(n_layers) for signal in KEYS_AND_VALUES)
         values = _room_for(model, batch, [*outputs_and_streams(n_layers), *cached])
 
         def keep(point: HookPoint, packed: Tensor, places: Tensor) -> Tensor:

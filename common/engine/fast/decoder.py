@@ -17,23 +17,23 @@ from ...interventions import Fill, Intervention, Shift
 from ...models.hooked import Hook
 from ...models.layer import Layer
 from ...models.model import Model
-from ...units.hook_points import HookPoint, Signal
+from ...units.hook_points import KEYS_AND_VALUES, HookPoint, Signal
 from ...units.latents import Attention
 from ..batch import Batch
 from ..decoder import Copies, Decoder, in_each
 from ..packing import Indices, Packed
 from ..records import RecordCache, Values
-from .forward import LayerLoop
+from .forward import LayerLoop, embedded
 
 Mask = NDArray[np.bool_]  # by row and position
 
-_CACHED = Signal.ROTATED_KEYS, Signal.VALUES
 _STREAMS_IN_STEP = 128  # of the budget for each token. Larger steps take fresh pages for every product, and are slower
 
 
 def bytes_of_cache(model: Model) -> int:
     """Return the memory that a token's keys and values take."""
-    return sum(len(_CACHED) * _n_groups(layer) * layer.d_head for layer in model.blocks.layers) * model.dtype.itemsize
+    width = sum(_n_groups(layer) * layer.d_head for layer in model.blocks.layers)
+    return len(KEYS_AND_VALUES) * width * model.dtype.itemsize
 
 
 def bytes_of_run(model: Model, run: Intervention, batch: Batch) -> int:
@@ -62,7 +62,7 @@ class PooledDecoder(Decoder):
     def output(self, ids: Int[Tensor, "rows width"], lasts: Indices) -> Float[Tensor, "lasts d"]:
         if not self._pool:
             return self._read_prompts(ids, lasts)
-        return self._step(self._slots, self._pool, lasts).output(self._embedded(ids, lasts), 0, lasts)
+        return self._step(lasts).output(self._embedded(ids, lasts), 0, lasts)
 
     def _read_prompts(self, ids: Tensor, lasts: Indices) -> Tensor:
         copies, batch, layers = self._copies, self._copies.batch, self._model.blocks.layers
@@ -71,7 +71,7 @@ class PooledDecoder(Decoder):
         is_read = self._is_owned & (self._positions <= copies.ends[:, None])
         own = batch.tensor(self._slots[is_read])
         unedited = batch.tensor(self._plain.flatten()[np.flatnonzero(is_read) % batch.size])
-        for point, known in ((point, known) for point, known in plain.items() if point.signal in _CACHED):
+        for point, known in ((point, known) for point, known in plain.items() if point.signal in KEYS_AND_VALUES):
             self._pool[point] = pool = known.new_empty(self._size, *known.shape[1:])
             pool[: len(known)] = known
             if point.layer < first:
@@ -79,8 +79,7 @@ class PooledDecoder(Decoder):
         outputs = []
         for places in self._in_steps(is_read, np.repeat(self._openings, len(batch.ends))[:, None]):
             stream = plain[Signal.STREAM.at(first)][batch.tensor(self._plain.flatten()[places % batch.size])]
-            step = self._step(self._slots, self._pool, places)
-            outputs.append(step.output(stream, first, np.intersect1d(lasts, places)))
+            outputs.append(self._step(places).output(stream, first, np.intersect1d(lasts, places)))
         return torch.cat(outputs)
 
     def _unpatched(self, ids: Tensor) -> Values:
@@ -91,7 +90,7 @@ class PooledDecoder(Decoder):
         pool = {
             signal.at(index): empty(_n_groups(layer), layer.d_head)
             for index, layer in enumerate(model.blocks.layers)
-            for signal in _CACHED
+            for signal in KEYS_AND_VALUES
         }
 
         def keep(table: Tensor, slots: Tensor, stream: Tensor, _: Tensor) -> Tensor:
@@ -112,14 +111,12 @@ class PooledDecoder(Decoder):
         most = max(1, self._records.budget // (_STREAMS_IN_STEP * self._model.bytes_per_stream))
         return [own for places in parts if len(places) for own in np.array_split(places, -(-len(places) // most))]
 
-    def _step(self, slots: Indices, pool: Mapping[HookPoint, Tensor], places: Indices) -> "_PooledStep":
-        batch = self._copies.batch
-        return _PooledStep(self._model, batch, in_each(self._copies.hooks, batch, places), places, slots, pool)
+    def _step(self, places: Indices) -> "_PooledStep":
+        hooks = in_each(self._copies.hooks, batch := self._copies.batch, places)
+        return _PooledStep(self._model, batch, hooks, places, self._slots, self._pool)
 
     def _embedded(self, ids: Tensor, places: Indices) -> Float[Tensor, "tokens d"]:
-        batch, shift = self._copies.batch, self._copies.shift
-        stream = self._model.blocks.embed(ids.flatten()[batch.tensor(places)], batch.tensor(places % batch.width))
-        return stream if shift is None else stream + shift[batch.tensor(places % batch.size)]
+        return embedded(self._model, ids, self._copies.shift, self._copies.batch.tensor(places))
 
 
 class _PooledStep(LayerLoop):

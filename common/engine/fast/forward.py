@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from ...models.compute.products import upcast
@@ -21,6 +21,14 @@ from ..packing import Packed
 from ..records import Record
 
 QKV_SIGNALS = Signal.QUERIES, Signal.KEYS, Signal.VALUES
+
+
+def embedded(
+    model: Model, ids: Int[Tensor, "rows width"], shift: Float[Tensor, "places d"] | None, places: Tensor
+) -> Float[Tensor, "tokens d"]:
+    """Return the first stream at these places. Where the rows are copies of a batch, each gets the same shift."""
+    stream = model.blocks.embed(ids.flatten()[places], places % ids.shape[1])
+    return stream if shift is None else stream + shift[places % len(shift)]
 
 
 def attend(
@@ -122,9 +130,8 @@ class Forward(LayerLoop):
     def output(self) -> Float[Tensor, "scored d"]:
         scored = self._batch.scored.places
         if not self._base or self._base.batch.source is not self._batch.source:
-            (ids, shift), places = model_input(self._model, self._batch), self.tokens.places
-            stream = self._blocks.embed(ids.flatten()[places], self.tokens.positions)
-            return self._output_at(scored, stream if shift is None else stream + shift[places])
+            stream = embedded(self._model, *model_input(self._model, self._batch), self.tokens.places)
+            return self._output_at(scored, stream)
         return self._resumed(self._base, self.tokens.places, scored)
 
     def attend_to(self, index: int, streams: Sequence[Tensor]) -> Float[Tensor, "tokens heads d_head"]:

@@ -1,11 +1,11 @@
 """Runs a decoder's vision tower once for each image, and hands its features to the language model."""
 
-from collections import OrderedDict
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
+from cachetools import LRUCache
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -31,8 +31,7 @@ class Tower:
     def __init__(self, model: Any, processor: Processor) -> None:
         """`model` is Hugging Face's."""
         self._model, self.processor, self.family = model, processor, VISION_FAMILIES[model.config.model_type]
-        self._known: OrderedDict[int, _Encoded] = OrderedDict()
-        self._n_bytes = 0
+        self._known: LRUCache[int, _Encoded] = LRUCache(_MOST_BYTES, lambda one: min(one.features.nbytes, _MOST_BYTES))
 
     def embedded(self, tokens: Int[Tensor, "*tokens"], table: Any) -> Float[Tensor, "*tokens d"]:
         """`table` embeds the tokens of text."""
@@ -85,11 +84,7 @@ class Tower:
 
     def _encoded(self, first_token: int) -> _Encoded:
         if first_token not in self._known:
-            self._known[first_token] = new = self._encode(first_token)
-            self._n_bytes += new.features.nbytes
-            while self._n_bytes > _MOST_BYTES and len(self._known) > 1:
-                self._n_bytes -= self._known.popitem(last=False)[1].features.nbytes
-        self._known.move_to_end(first_token)
+            self._known[first_token] = self._encode(first_token)
         return self._known[first_token]
 
     @cached_property
