@@ -97,6 +97,7 @@ class Inputs:
     files_sha256: Mapping[str, str] = field(default_factory=dict)  # when they were read
     prompt_rows: Sequence[Mapping[str, Any]] = ()  # the prompts in memory, as a result stores them
     contrast_rows: Sequence[Mapping[str, Any]] = ()
+    control_images: Sequence[str] = ()  # the files that the prompts of single metrics name
 
 
 def read_controls(names: Sequence[str], settings: Settings, every_column: bool = False) -> list[PromptSpec]:
@@ -184,16 +185,22 @@ def read_inputs(settings: Settings, in_memory: InMemory = NOTHING_IN_MEMORY) -> 
     else:
         specs = (_of_own_prompts(tasks, settings, in_memory),)
     wanted = columns_of(settings.columns, every=True, variable=settings.variable)
-    rows = (as_json((own or ())[: settings.n_prompts], wanted) for own in (in_memory.prompts, in_memory.contrast))
+    rows, contrast = (
+        as_json((own or ())[: settings.n_prompts], wanted) for own in (in_memory.prompts, in_memory.contrast)
+    )
     sources = dictionary_sources(settings, circuit)
     level_for(circuit or NO_CIRCUIT, settings.level_asked).check_flags(settings, circuit)
+    images, control_images = (
+        image_files(pair for spec in own for pair in spec.pairs or ()) for own in (specs, controls)
+    )
     files = [
         *settings.files,
         *vector_files(circuit),
         *(file for source in sources.values() for file in files_of(source)),
-        *image_files(pair for spec in (*specs, *controls) for pair in spec.pairs or ()),
+        *images,
+        *control_images,
     ]
-    return Inputs(specs, circuit, in_memory, sha256_of(files), *rows)
+    return Inputs(specs, circuit, in_memory, sha256_of(files), rows, contrast, control_images)
 
 
 def with_flags_in_it(circuit: Circuit, settings: Settings) -> Circuit:

@@ -1,6 +1,7 @@
 """Images as users save them, bad ones, and what a result keeps of them."""
 
 import json
+from itertools import product
 
 import pytest
 from PIL import Image
@@ -103,3 +104,17 @@ def test_the_cache_and_rerun_follow_the_pixels_and_the_page_shows_them(prompts, 
     before = (tmp_path / "1.png").read_bytes()
     assert "would overwrite" in " ".join(cli(*flags, "--plot", tmp_path / "1.png")[2].split())
     assert (tmp_path / "1.png").read_bytes() == before
+
+
+def test_the_cache_follows_a_controls_image_whatever_its_file_is_called(prompts, tmp_path, vision_folder):
+    flags = {"model": vision_folder("llava"), "prompts": prompts(), "heads": "L0H1", "score": "kl", "n_null": 0}
+    pairs = product(("photo.jfif", "1.png", "2.png"), ("3.png", "4.png", "5.png"))
+    rows = [f"Mary went to the,{image},{other}" for image, other in pairs]
+    (control := tmp_path / "control.csv").write_text("\n".join(["clean,image,corrupt_image", *rows]))
+
+    def control_effect(seed):
+        noise(seed).save(tmp_path / "photo.jfif", "JPEG")
+        (result,) = ca.run("intervention_specificity", controls=control, **flags)["results"]
+        return result["quantities"]["control_effect"]
+
+    assert control_effect(7) != control_effect(8)

@@ -15,7 +15,6 @@ from ...experiment.inputs import Inputs, PromptSpec
 from ...files.text import sha256_of
 from ...levels.features import dictionary_sources
 from ...models.hub import base_of, commit_of, official_name, snapshot_of
-from ...prompts.reading.images import IMAGE_SUFFIXES
 from ...settings import SHARED_FLAGS, Settings
 from ..metric import Metric
 from ..scripts import own_files
@@ -56,11 +55,7 @@ def of_question(metric: Metric, specs: Iterable[PromptSpec], inputs: Inputs, set
         ),
         *map(inputs.files_sha256.get, vector_files(inputs.circuit)),
         *chooses,
-        *(
-            [own for name, own in inputs.files_sha256.items() if Path(name).suffix.lower() in IMAGE_SUFFIXES]
-            if files
-            else ()
-        ),
+        *map(inputs.files_sha256.get, inputs.control_images if files else ()),
     )
 
 
