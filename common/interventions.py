@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from .prompts.pairs import Text
+from .prompts.pairs import Text, Tokens
 from .units.directions import Direction, Subspace
 from .units.graph import EVERY_EDGE, Edge, Node
 from .units.hook_points import EVERY, HookPoint
@@ -29,6 +29,20 @@ class Source:
 
     def begins_with(self, other: "Source") -> bool:
         return not (self.towards or other.towards) and self.texts[: len(other.texts)] == other.texts
+
+    @cached_property
+    def opening(self) -> "Source":
+        """The tokens with which all its texts begin, as a source of one text."""
+        return Source((Text(self.opening_of(range(len(self.texts)))),))
+
+    def opening_of(self, indices: Iterable[int]) -> Tokens:
+        """Return the tokens that these texts all begin with and that are read alike, short of any text's last."""
+        texts = [self.texts[index] for index in indices]
+        if self.towards or any(text.noise for text in texts):
+            return ()
+        starts = [text.tokens[:-1] for text in texts]
+        first, last = min(starts), max(starts)  # what these two share, all between them do
+        return first[: next((at for at, token in enumerate(first) if token != last[at]), None)]
 
 
 class Fill(Enum):

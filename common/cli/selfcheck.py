@@ -74,7 +74,7 @@ def _about(model: "Model", name: str | None) -> Iterator[str]:
 
 def _table(found: "Findings") -> Iterator[str]:
     def line(name: str, effect: str, rounding: str, *cells: str) -> str:
-        return f"{name:20}{effect:>8}{rounding:>10}   {''.join(f'{cell:20}' for cell in cells)}".rstrip()
+        return f"{name:25}{effect:>8}{rounding:>10}   {''.join(f'{cell:20}' for cell in cells)}".rstrip()
 
     def cell(one: Finding) -> str:
         return one.outcome if one.reason else f"{one.outcome} {one.difference:.0e}"

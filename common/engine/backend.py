@@ -61,7 +61,7 @@ class Backend(ABC):
         return editor.hooks(run)
 
     @abstractmethod
-    def record(self, batch: Batch, like: Record | None = None) -> Record:
+    def record(self, batch: Batch, records: RecordCache, like: Record | None = None) -> Record:
         """Record an unpatched run. `like` is another of the same prompts, whose opening tokens may be reused."""
 
     @abstractmethod
@@ -76,10 +76,9 @@ class Backend(ABC):
     def bytes_to_decode(self, run: Intervention, batch: Batch) -> int:
         """Return the memory that a decoder needs for one more run."""
 
-    @property
     @abstractmethod
-    def decoding_cost(self) -> float:
-        """The memory that a decoder needs for a token, in records."""
+    def decoding_cost(self, runs: Sequence[Intervention], batch: Batch) -> float:
+        """Return the memory that a decoder of any of these runs needs for a token, in records."""
 
     @abstractmethod
     def input_gradients(

@@ -207,7 +207,7 @@ class Engine(Chunker):
         def anew() -> Record:
             held = (self.records.held(Intervention(one), batch) for one in (self.clean, self.twin))
             other = like or next(filter(None, held), None)
-            return self.backend.record((other.batch if other else batch).of(source), other)
+            return self.backend.record((other.batch if other else batch).of(source), self.records, other)
 
         return self.records.recall(Intervention(source), batch, anew)
 

@@ -87,7 +87,8 @@ def generate(engine: Engine, runs: Sequence[Intervention], rows: Rows, decoding:
         growth = 1 + decoding.max_new_tokens / float(np.mean([len(examples[row].clean.tokens) for row in new]))
         donors = {donor for run in members for donor, _ in run.needs}
         needs_records = Fill.MEAN in donors or not all(isinstance(donor, Fill | PooledAt) for donor in donors)
-        cost = max(growth * engine.backend.decoding_cost, needs_records)
+        whole = Batch(examples, new, base, model.device)
+        cost = max(growth * engine.backend.decoding_cost(members, whole), needs_records)
         for chunk, found in engine.by_chunk(new, partial(_of_batch, engine, members, examples, decoding), cost):
             for run, responses in zip(members, found, strict=True):
                 _known(engine, run, decoding).update(zip(chunk, responses, strict=True))

@@ -33,7 +33,6 @@ class HooksBackend(Backend):
     name = "hooks"
     trace_cost = 16
     input_signals = (Signal.HEAD_INPUTS,)
-    decoding_cost = 0.5
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -66,7 +65,7 @@ class HooksBackend(Backend):
             )
         return editor.hooks(run) + (_EdgeHooks(run, editor).hooks() if run.has_edges else [])
 
-    def record(self, batch: Batch, like: Record | None = None) -> Record:
+    def record(self, batch: Batch, records: RecordCache, like: Record | None = None) -> Record:
         values: dict[HookPoint, Tensor] = {}
         hooks = keeping(outputs_and_streams(self._model.graph.n_layers), values)
         return Record(batch, values, self.forward(batch, hooks).output)
@@ -84,7 +83,10 @@ class HooksBackend(Backend):
         return OwnCache(self._model, copies, rereading)
 
     def bytes_to_decode(self, run: Intervention, batch: Batch) -> int:
-        return int(batch.size * self._model.bytes_per_token * self.decoding_cost)
+        return int(batch.size * self._model.bytes_per_token * self.decoding_cost([run], batch))
+
+    def decoding_cost(self, runs: Sequence[Intervention], batch: Batch) -> float:
+        return 0.5
 
     def input_gradients(
         self, layer: int, stream: Tensor, values: Sequence[Tensor], gradients: Sequence[Tensor]

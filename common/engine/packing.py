@@ -29,10 +29,12 @@ class Packed:
     @classmethod
     def of(cls, places: Indices, width: int, device: torch.device) -> "Packed":
         """Pack the tokens at these places. A token's keys are all places of its row."""
-        parts = places, places % width, *rectangle(places // width)
-        on_device, positions, pad, unpad = (upload(part, device) for part in parts)
-        distance = positions.int()[pad][:, None, :, None] - torch.arange(width, dtype=torch.int32, device=device)
-        return cls(places, on_device, positions, pad, unpad, distance)
+        on_device, positions = upload(places, device), upload(places % width, device)
+        return cls(places, on_device, positions, *_laid_out(positions, places // width, range(width)))
+
+    def facing(self, rows: Indices, keys: range) -> "Packed":
+        """Put the same tokens into these rows, each of which has keys at these positions."""
+        return Packed(self.on_host, self.places, self.positions, *_laid_out(self.positions, rows, keys))
 
     def visible(self, window: int | None) -> Bool[Tensor, "rows 1 queries keys"]:
         if window not in self._visible:
@@ -54,6 +56,12 @@ class Packed:
 
     def __len__(self) -> int:
         return len(self.on_host)
+
+
+def _laid_out(positions: Int[Tensor, " tokens"], rows: Indices, keys: range) -> tuple[Tensor, Tensor, Tensor]:
+    pad, unpad = (upload(part, positions.device) for part in rectangle(rows))
+    of_keys = torch.arange(keys.start, keys.stop, dtype=torch.int32, device=positions.device)
+    return pad, unpad, positions.int()[pad][:, None, :, None] - of_keys
 
 
 def rectangle(rows: Indices) -> tuple[Indices, Indices]:

@@ -185,6 +185,11 @@ def generation(trial: Trial) -> Comparison:
     return compare
 
 
+def after_opening(check: Callable[[Trial], Comparison], trial: Trial) -> Comparison:
+    compare = check(own := trial.after_opening)
+    return lambda experiment: compare(own.experiment(experiment.engine.backend.name))
+
+
 CHECKS: dict[str, Callable[[Trial], Comparison]] = {
     "no patch": no_patch,
     "heads": heads,
@@ -199,4 +204,6 @@ CHECKS: dict[str, Callable[[Trial], Comparison]] = {
     "gradients of heads": head_gradients,
     "gradients of edges": edge_gradients,
     "steered generation": generation,
+    "heads, system prompt": partial(after_opening, heads),
+    "generation, system prompt": partial(after_opening, generation),
 }

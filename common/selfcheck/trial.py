@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from ..engine.engine import Engine
+from ..engine.fast.decoder import LEAST_ATTENDED_APART
+from ..errors import NotApplicable
 from ..experiment.encoders import encoder_for
 from ..experiment.experiment import Experiment
 from ..models.model import Model
@@ -26,20 +28,25 @@ _LIKELY_ANSWERS = 50  # the logits of tokens that were never trained can swing b
 
 
 class Trial:
-    """Has `count` prompts of each length. A twin shares its prompt's first quarter, as our engine must notice."""
+    """Has `count` prompts of each length. A twin shares its prompt's first quarter, as our engine must notice.
 
-    def __init__(self, model: Model, modules: Modules, lengths: Sequence[int], count: int) -> None:
+    All texts begin with the same `opening` tokens.
+    """
+
+    def __init__(self, model: Model, modules: Modules, lengths: Sequence[int], count: int, opening: int = 0) -> None:
         self.model, self.modules, self._rng = model, modules, np.random.default_rng(len(lengths))
         self._encoder = encoder_for(model, Settings())
         common = np.arange(min(model.vocabulary, len(model.tokenizer), _COMMON_TOKENS))
         # The first tokens are single bytes, some of which are in no text.
         self._words = np.setdiff1d(common[len(common) // 10 :], list(self._encoder.special))
+        self._opening = self._rng.choice(self._words, opening)
         self.batches = [self._drawn(length, count) for length in lengths]
 
     def _drawn(self, length: int, count: int) -> Plain:
         """The answers are the likely ones on which a prompt and its twin disagree most, so that effects are large."""
         model, tokens = self.model, self._rng.choice(self._words, (2, count, length))
         tokens[1, :, : length // 4] = tokens[0, :, : length // 4]
+        tokens[..., : len(self._opening)] = self._opening
         if model.interface.is_encoder:
             tokens[..., 0], tokens[..., -1] = model.tokenizer.cls_token_id, model.tokenizer.sep_token_id
         elif self._encoder.bos:
@@ -69,6 +76,14 @@ class Trial:
         runs = [[on_host(work(replace(one, jitter=n))) for one in self.batches] for n in range(n_runs)]
         values = np.array(list(map(np.concatenate, runs)))
         return values.mean(0), values.std(0, ddof=1)
+
+    @cached_property
+    def after_opening(self) -> "Trial":
+        """A few prompts that share enough tokens for the paths that a system prompt takes."""
+        lengths = LEAST_ATTENDED_APART + 4, LEAST_ATTENDED_APART + 6
+        if self.model.interface.is_encoder or self.model.context < max(lengths):
+            raise NotApplicable(f"{self.model.name} reads no long system prompt.")
+        return Trial(self.model, self.modules, lengths, 2, LEAST_ATTENDED_APART)
 
     @cached_property
     def unpatched(self) -> Array:

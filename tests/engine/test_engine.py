@@ -104,9 +104,9 @@ def test_opening_tokens_are_computed_once_where_a_mean_reaches_into_later_chunks
 
     expected, real, from_scratch = ablated(), FastBackend.record, []
 
-    def record(self, batch, like=None):
+    def record(self, batch, records, like=None):
         from_scratch.extend(() if like else batch.indices)
-        return real(self, batch, like)
+        return real(self, batch, records, like)
 
     monkeypatch.setattr(FastBackend, "record", record)
     np.testing.assert_allclose(ablated(batch_size=1), expected, atol=1e-4)

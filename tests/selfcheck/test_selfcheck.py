@@ -9,7 +9,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from circuit_assay.common.engine.editor import Editor
+from circuit_assay.common.engine.fast.attention import Attended
 from circuit_assay.common.engine.fast.decoder import _PooledStep
+from circuit_assay.common.engine.fast.openings import AfterOpening
 from circuit_assay.common.engine.gradients.trace import Trace
 from circuit_assay.common.models.latents.bases import LoadedDictionary
 from circuit_assay.common.models.loading import borrow, load_model
@@ -20,6 +22,7 @@ from testbed import tiny_encoders
 from tests import devices
 
 EDGES = {"edges into heads", "edges into an MLP", "edges into logits", "gradients of edges"}
+OPENING = {"heads, system prompt", "generation, system prompt"}
 
 
 def with_outcome(found, *outcomes):
@@ -45,7 +48,7 @@ def test_all_that_a_model_has_passes(tiny_model, family, absent):
 def test_an_encoder_is_checked_and_a_model_of_images_is_refused(cli, tmp_path):
     bert, vit = (tiny_encoders.save(tiny_encoders.build(name), tmp_path / name) for name in ("bert", "vit"))
     found = run.check(load_model(bert), Reporter())
-    assert with_outcome(found, "ok") == found.checks.keys() - EDGES - {"steered generation"}
+    assert with_outcome(found, "ok") == found.checks.keys() - EDGES - {"steered generation"} - OPENING
     status, _, said = cli("selfcheck", "--model", vit)
     assert (status, "reads only images" in said) == (2, True)
 
@@ -78,7 +81,7 @@ def test_with_no_model_both_back_ends_run_a_random_one(cli, monkeypatch):
     monkeypatch.setattr(run, "_RANDOM_SIZES", {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3})
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     status, output, _ = cli("selfcheck", "--device", "cpu")
-    assert (status, output.splitlines()[-1]) == (0, "28 ok.")
+    assert (status, output.splitlines()[-1]) == (0, "32 ok.")
     assert re.search(rf"torch {re.escape(torch.__version__)}.*in float32.*fast \d.*hooks \d", output, re.DOTALL)
     assert cli("selfcheck", "--revision", "main")[0] == cli("selfcheck", "--device", "abacus")[0] == 2
 
@@ -102,6 +105,12 @@ FAULTS = {
     "crash": (after(LoadedDictionary, "written", broken), {"features"}, PATCHES),
     "gradient": (after(Trace, "gradients", lambda parts: [1.01 * part for part in parts]), GRADIENTS, PATCHES),
     "cache": (after(_PooledStep, "_with_earlier", lambda cache: cache.roll(1, 0)), {"steered generation"}, PATCHES),
+    "opening's record": (
+        after(AfterOpening, "_with_earlier", lambda keys: keys.roll(1, 0)),
+        {"heads, system prompt"},
+        PATCHES,
+    ),
+    "opening's keys": (after(Attended, "mixed", torch.zeros_like), {"generation, system prompt"}, PATCHES),
 }
 
 

@@ -21,8 +21,9 @@ from ..batch import Batch, Positions
 from ..decoder import Copies, Decoder
 from ..editor import Editor
 from ..records import Record, RecordCache
-from .decoder import PooledDecoder, bytes_of_cache, bytes_of_run
+from .decoder import PooledDecoder, bytes_of_run, bytes_per_place
 from .forward import QKV_SIGNALS, Forward, SideBySide
+from .openings import AfterOpening, batch_of_opening, kept_in
 from .plan import passes, plan, root_of
 from .replay import Replay, sending_points
 from .rewired import has_many_edges, rewired_outputs
@@ -45,8 +46,12 @@ class FastBackend(Backend):
         run = Forward(self._model, batch, hooks, _if_lined_up(base, batch), start)
         return Pass(run.tokens.places, run.output(), run.attend_to)
 
-    def record(self, batch: Batch, like: Record | None = None) -> Record:
-        return self._record(batch, _if_lined_up(like, batch))
+    def record(self, batch: Batch, records: RecordCache, like: Record | None = None) -> Record:
+        if (like := _if_lined_up(like, batch)) or not (opening := batch_of_opening(self._model, batch)):
+            return self._record(batch, like)
+        known = records.recall_values(opening, AfterOpening, lambda: self._record(opening, None).values)
+        values = _room_for(self._model, batch)
+        return Record(batch, values, AfterOpening(self._model, batch, values, known).output())
 
     def decoder(self, copies: Copies, records: RecordCache) -> Decoder:
         return PooledDecoder(self._model, copies, records)
@@ -54,9 +59,8 @@ class FastBackend(Backend):
     def bytes_to_decode(self, run: Intervention, batch: Batch) -> int:
         return bytes_of_run(self._model, run, batch)
 
-    @property
-    def decoding_cost(self) -> float:
-        return bytes_of_cache(self._model) / self._model.bytes_per_token
+    def decoding_cost(self, runs: Sequence[Intervention], batch: Batch) -> float:
+        return bytes_per_place(self._model, runs, batch) / self._model.bytes_per_token
 
     def input_gradients(
         self, layer: int, stream: Tensor, values: Sequence[Tensor], gradients: Sequence[Tensor]
@@ -124,14 +128,11 @@ class FastBackend(Backend):
         self, batch: Batch, like: Record | None, edits: Sequence[Hook] = (), start: Positions | None = None
     ) -> Record:
         """The record holds what each node computed, before its edits."""
-        model, n_layers = self._model, self._model.graph.n_layers
-        cached = (signal.at(n) for n in range(n_layers) for signal in KEYS_AND_VALUES)
-        values = _room_for(model, batch, [*outputs_and_streams(n_layers), *cached])
+        values = _room_for(self._model, batch)
 
         def keep(point: HookPoint, packed: Tensor, places: Tensor) -> Tensor:
             own = values[point]
-            (own.copy_(like.values[point]) if like else own.zero_()).index_copy_(0, places, packed)
-            return packed
+            return kept_in(own.copy_(like.values[point]) if like else own.zero_(), packed, places)
 
         hooks = [Hook(point, partial(keep, point)) for point in values]
         return Record(batch, values, self.forward(batch, [*hooks, *edits], like, start).output)
@@ -141,8 +142,10 @@ def _if_lined_up(record: Record | None, batch: Batch) -> Record | None:
     return record if record and batch.lines_up_with(record.batch.source) else None
 
 
-def _room_for(model: Model, batch: Batch, points: Sequence[HookPoint]) -> dict[HookPoint, Tensor]:
+def _room_for(model: Model, batch: Batch) -> dict[HookPoint, Tensor]:
     """A record takes two blocks. Many small tensors that last would keep the allocator from returning memory."""
+    cached = (signal.at(layer) for layer in range(model.graph.n_layers) for signal in KEYS_AND_VALUES)
+    points = [*outputs_and_streams(model.graph.n_layers), *cached]
     whole = [point for point in points if point.signal in (Signal.STREAM, Signal.MLP_ADDED)]
     by_head, room = sorted(set(points) - set(whole)), dict[HookPoint, Tensor]()
     for own, shape in ((whole, [model.width]), (by_head, list(model.graph.head_shape(0)))):

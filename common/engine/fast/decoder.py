@@ -23,14 +23,23 @@ from ..batch import Batch
 from ..decoder import Copies, Decoder, in_each
 from ..packing import Indices, Packed
 from ..records import RecordCache, Values
+from .attention import Attended
 from .forward import LayerLoop, embedded
+from .openings import kept_in
 
 Mask = NDArray[np.bool_]  # by row and position
 
 _STREAMS_IN_STEP = 128  # of the budget for each token. Larger steps take fresh pages for every product, and are slower
+LEAST_ATTENDED_APART = 64  # tokens of an opening. With fewer, torch's fused attention over each whole row is faster
 
 
-def bytes_of_cache(model: Model) -> int:
+def bytes_per_place(model: Model, runs: Sequence[Intervention], batch: Batch) -> float:
+    """Return the mean memory for a token of any of these runs. That of an opening is shared by all rows."""
+    opening = min(_opening_under(run, batch) for run in runs)
+    return _bytes_of_cache(model) * max(1 - opening / float(batch.lengths.mean()), 1 / model.graph.n_layers)
+
+
+def _bytes_of_cache(model: Model) -> int:
     """Return the memory that a token's keys and values take."""
     width = sum(_n_groups(layer) * layer.d_head for layer in model.blocks.layers)
     return len(KEYS_AND_VALUES) * width * model.dtype.itemsize
@@ -38,7 +47,7 @@ def bytes_of_cache(model: Model) -> int:
 
 def bytes_of_run(model: Model, run: Intervention, batch: Batch) -> int:
     """Besides the run's own slots, a step holds one layer's keys and values for every place."""
-    return (int(_tokens_of(run, batch)[1].sum()) + batch.size // model.graph.n_layers) * bytes_of_cache(model)
+    return (int(_tokens_of(run, batch)[1].sum()) + batch.size // model.graph.n_layers) * _bytes_of_cache(model)
 
 
 class PooledDecoder(Decoder):
@@ -47,7 +56,7 @@ class PooledDecoder(Decoder):
     def __init__(self, model: Model, copies: Copies, records: RecordCache) -> None:
         self._model, self._copies, self._records, batch = model, copies, records, copies.batch
         self._positions, self._pool = np.arange(batch.width), dict[HookPoint, Tensor]()
-        self._opening = _opening_of(batch)
+        self._opening = len(batch.source.opening_of(batch.indices))
         self._is_plain = _once(self._positions <= batch.ends[:, None], self._opening)
         self._plain = _numbered(self._is_plain, self._opening, 0)
         owned, slots, self._size, self._openings = [], [], int(self._is_plain.sum()), []
@@ -94,15 +103,13 @@ class PooledDecoder(Decoder):
         }
 
         def keep(table: Tensor, slots: Tensor, stream: Tensor, _: Tensor) -> Tensor:
-            table.index_copy_(0, slots, stream)
-            return stream
+            return kept_in(table, stream, slots)
 
         for places in self._in_steps(self._is_plain, self._opening):
             slots = batch.tensor(self._plain.flatten()[places])
             hooks = [Hook(point, partial(keep, table, slots)) for point, table in streams.items()]
-            _PooledStep(model, batch, hooks, places, self._plain, pool).output(
-                self._embedded(ids, places), 0, places[:0]
-            )
+            step = _PooledStep(model, batch, hooks, places, self._plain, pool, self._opening)
+            step.output(self._embedded(ids, places), 0, places[:0])
         return streams | pool
 
     def _in_steps(self, chosen: Mask, opening: Indices | int) -> list[Indices]:
@@ -113,7 +120,7 @@ class PooledDecoder(Decoder):
 
     def _step(self, places: Indices) -> "_PooledStep":
         hooks = in_each(self._copies.hooks, batch := self._copies.batch, places)
-        return _PooledStep(self._model, batch, hooks, places, self._slots, self._pool)
+        return _PooledStep(self._model, batch, hooks, places, self._slots, self._pool, min(self._openings))
 
     def _embedded(self, ids: Tensor, places: Indices) -> Float[Tensor, "tokens d"]:
         return embedded(self._model, ids, self._copies.shift, self._copies.batch.tensor(places))
@@ -130,15 +137,24 @@ class _PooledStep(LayerLoop):
         places: Indices,
         slots: Indices,
         pool: Mapping[HookPoint, Tensor],
+        opening: int,
     ) -> None:
-        """It has only the rows of these places, and each up to its last."""
+        """It has only the rows of these places, each up to its last. A run's rows share the slots of the `opening`."""
         rows, positions = np.divmod(places, batch.width)
         present, numbers, counts = np.unique(rows, return_inverse=True, return_counts=True)
         width, lasts = int(positions.max()) + 1, positions[counts.cumsum() - 1, None]
-        # Later slots are still empty, and a mask would not hide a NaN in them.
-        self._read = batch.tensor(slots[present[:, None], np.minimum(np.arange(width), lasts)].flatten())
         self._written, self._pool, self._batch, self._places = batch.tensor(slots.flat[places]), pool, batch, places
         super().__init__(model, Packed.of(numbers * width + positions, width, batch.device), batch.width, hooks)
+        # A long opening is read once for each run, by all of that run's tokens.
+        opening = opening if LEAST_ATTENDED_APART <= opening <= positions.min() else 0
+        # Later slots are still empty, and a mask would not hide a NaN in them.
+        own = batch.tensor(slots[present[:, None], np.minimum(np.arange(opening, width), lasts)].flatten())
+        self._read = [(self.tokens, own)]
+        if opening:
+            runs, of_token = np.unique(rows // len(batch.ends), return_inverse=True)
+            shared = batch.tensor(slots[runs * len(batch.ends), :opening].flatten())
+            by_run = self.tokens.facing(of_token, range(opening))
+            self._read = [(by_run, shared), (self.tokens.facing(numbers, range(opening, width)), own)]
 
     def output(self, stream: Float[Tensor, "tokens d"], first: int, wanted: Indices) -> Float[Tensor, "wanted d"]:
         own = self.tokens.on_host[np.searchsorted(self._places, wanted)]
@@ -149,7 +165,10 @@ class _PooledStep(LayerLoop):
         return self._blocks.layers[index].project_groups(normed)
 
     def _with_earlier(self, point: HookPoint, own: Tensor) -> Tensor:
-        return self._pool[point].index_copy_(0, self._written, own).index_select(0, self._read)
+        return self._pool[point].index_copy_(0, self._written, own)
+
+    def _attended(self, keys: Tensor, values: Tensor) -> list[Attended]:
+        return [Attended(own, keys.index_select(0, slots), values.index_select(0, slots)) for own, slots in self._read]
 
 
 def _n_groups(layer: Layer) -> int:
@@ -158,22 +177,14 @@ def _n_groups(layer: Layer) -> int:
 
 def _tokens_of(run: Intervention, batch: Batch) -> tuple[Mask, Mask, int]:
     """Return the tokens that the run can change, those of them that it computes, and the length of its opening."""
-    positions, opening = np.arange(batch.width), min(_opening_of(batch), _alike_until(run, batch))
+    positions, opening = np.arange(batch.width), _opening_under(run, batch)
     is_edited = positions >= batch.first_change(run)[:, None]
     return is_edited, _once(is_edited & (positions < batch.lengths[:, None]), opening), opening
 
 
-def _opening_of(batch: Batch) -> int:
-    """Count the tokens with which all prompts begin, short of any prompt's last."""
-    if batch.source.towards or any(batch.source.texts[index].noise for index in batch.indices):
-        return 0
-    openings = np.array([batch.source.texts[index].tokens[: batch.ends.min()] for index in batch.indices])
-    return int((openings == openings[0]).all(0).cumprod().sum())
-
-
-def _alike_until(run: Intervention, batch: Batch) -> int:
-    """Return the first position at which the run may edit two rows differently."""
-    firsts = [batch.width]
+def _opening_under(run: Intervention, batch: Batch) -> int:
+    """Count the tokens with which all prompts begin, up to the first at which the run may edit two rows differently."""
+    firsts = [len(batch.source.opening_of(batch.indices))]
     for (at, donor, _), units in run.units.items():
         is_one_value = donor in (Fill.ZERO, Fill.KEEP, Fill.POOLED)
         is_one_value |= isinstance(donor, Shift) and not isinstance(donor.strength, tuple)

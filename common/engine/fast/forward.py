@@ -1,16 +1,15 @@
 """The one loop over layers, on packed tokens. Records, gradients and edits of any vector are all hooks on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ...models.compute.products import upcast
 from ...models.hooked import Hook, Hooks
-from ...models.layer import Layer, through_norm
+from ...models.layer import through_norm
 from ...models.model import Model
 from ...units.graph import LOGITS, QKV
 from ...units.hook_points import HookPoint, Signal
@@ -19,6 +18,7 @@ from ..decoder import in_each
 from ..embeddings import model_input
 from ..packing import Packed
 from ..records import Record
+from .attention import Attended, attend
 
 QKV_SIGNALS = Signal.QUERIES, Signal.KEYS, Signal.VALUES
 
@@ -31,34 +31,6 @@ def embedded(
     return stream if shift is None else stream + shift[places % len(shift)]
 
 
-def attend(
-    layer: Layer,
-    tokens: Packed,
-    queries: Float[Tensor, "tokens heads d_head"],
-    keys: Float[Tensor, "places groups d_head"],
-    values: Float[Tensor, "places groups d_head"],
-    hooked: Callable[[Signal, Tensor], Tensor] | None = None,
-) -> Float[Tensor, "tokens heads d_head"]:
-    """The scores and the pattern are formed only if they are to be `hooked`, or capped."""
-    q, visible = tokens.padded(queries), tokens.visible(layer.window)
-    k, v = (tensor.unflatten(0, (len(q), -1)).transpose(1, 2) for tensor in (keys, values))
-    sharing = q.shape[1] // k.shape[1]
-    if layer.cap is None and not hooked:
-        if sharing > 1:  # the heads of a group count as further queries, so that its keys are read once
-            q, visible = q.reshape(*k.shape[:2], -1, q.shape[3]), visible.repeat(1, 1, sharing, 1)
-        heads = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=layer.scale)
-        return tokens.packed(heads.unflatten(2, (sharing, -1)).flatten(1, 2))
-    if sharing > 1:
-        k, v = k.repeat_interleave(sharing, 1), v.repeat_interleave(sharing, 1)
-    products = upcast(q) @ upcast(k).mT
-    scores = products * layer.scale if layer.cap is None else (products * (layer.scale / layer.cap)).tanh() * layer.cap
-    scores = scores.masked_fill(~visible, -torch.inf)
-    if hooked:
-        pattern = hooked(Signal.PATTERN, hooked(Signal.SCORES, tokens.packed(scores)).softmax(-1))
-        return tokens.packed(tokens.padded(pattern).to(v) @ v)
-    return tokens.packed(scores.softmax(-1).to(v) @ v)
-
-
 class LayerLoop(ABC):
     """Takes some tokens through the layers. A subclass says where the other tokens' keys and values come from."""
 
@@ -69,7 +41,10 @@ class LayerLoop(ABC):
 
     @abstractmethod
     def _with_earlier(self, point: HookPoint, own: Tensor) -> Float[Tensor, "places heads d_head"]:
-        """Return the keys or the values at every place, given those of the tokens that are computed."""
+        """Return the table of all tokens' keys or values, given those of the tokens that are computed."""
+
+    def _attended(self, keys: Tensor, values: Tensor) -> list[Attended]:
+        return [Attended(self.tokens, keys, values)]
 
     def _projected(self, index: int, normed: Tensor) -> list[Tensor]:
         return self._blocks.layers[index].project_all(normed)
@@ -113,7 +88,7 @@ class LayerLoop(ABC):
         every_value = self._with_earlier(Signal.VALUES.at(index), values)
         is_hooked = any(signal.at(index) in self._hooks.points for signal in (Signal.SCORES, Signal.PATTERN))
         hooked = (lambda signal, vector: self._hooks(signal.at(index), vector)) if is_hooked else None
-        return attend(self._blocks.layers[index], self.tokens, queries, every_key, every_value, hooked)
+        return attend(self._blocks.layers[index], queries, *self._attended(every_key, every_value), hooked=hooked)
 
 
 class Forward(LayerLoop):

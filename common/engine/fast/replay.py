@@ -15,7 +15,7 @@ from ...units.hook_points import HookPoint, Signal
 from ..backend import Outputs
 from ..editor import Editor
 from ..records import Record
-from .forward import attend
+from .attention import Attended, attend
 from .plan import Branch, needed_heads, step_of
 from .tiles import Slots, Tile
 
@@ -88,7 +88,7 @@ class Replay:
             _put(table, written, own).index_select(0, read).view(len(seen), len(heads), -1)
             for table, own in ((self._keys, keys), (self._values, qkv["v"]))
         )
-        _put(self._heads, written, attend(layer, tokens, queries, keys, values))
+        _put(self._heads, written, attend(layer, queries, Attended(tokens, keys, values)))
 
     def _write(self, index: int, tile: Tile) -> None:
         layer, stream = self._blocks.layers[index], tile.read(self._stream)

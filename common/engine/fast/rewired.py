@@ -24,7 +24,7 @@ from ..batch import Positions
 from ..editor import Editor
 from ..packing import Packed
 from ..wiring import MOST_SUMS, Changes, Sent, Sums, TableRows, Wiring
-from .forward import attend
+from .attention import Attended, attend
 
 _MOST_SHIFTS = 32  # Replay works out a sender's change anew for each stream that reads it. Up to so many, it is faster
 _RUNS_SORTED = 1024  # enough for the variants of several circuits, and few enough to hold their steps
@@ -200,7 +200,7 @@ class _Rows:
             self._base[signal.at(index)][self._own].index_select(1, heads).index_copy_(0, self._all.places, own)
             for signal, own in ((Signal.ROTATED_KEYS, keys), (Signal.VALUES, values))
         )
-        return attend(layer, tokens, queries[: len(tokens)], keys, values)
+        return attend(layer, queries[: len(tokens)], Attended(tokens, keys, values))
 
     def _projected(self, step: _Step, sums: Sums) -> dict[Input, Tensor]:
         """Inputs that have the same edges read one stream, and those with a stream of their own share one product."""

@@ -56,7 +56,8 @@ class Trace:
 def record_once(engine: Engine, batch: Batch, source: Source, like: Record | None = None) -> Record:
     """Traces take smaller chunks than other runs, so their records would only push useful ones out of the cache."""
     with torch.no_grad():
-        return engine.records.held(Intervention(source), batch) or engine.backend.record(batch.of(source), like)
+        held = engine.records.held(Intervention(source), batch)
+        return held or engine.backend.record(batch.of(source), engine.records, like)
 
 
 class Slope:
