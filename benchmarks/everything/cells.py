@@ -14,6 +14,7 @@ from circuit_assay.common.evaluation.running.runner import discover_flags
 from circuit_assay.common.evaluation.scripts import all_scripts, find_script
 from circuit_assay.common.levels import LEVELS
 from circuit_assay.common.models.model import Model
+from circuit_assay.common.tasks import find_task
 
 Flags = dict[str, Any]
 
@@ -30,6 +31,8 @@ _LATENTS = 40
 _FEATURES_PER_WIDTH, _ACTIVE = 8, 32
 _OF_RESPONSES = {"match": "the", "max_new_tokens": 8}
 _OTHER_TASK = "gendered_pronoun"
+_WITH_USUAL_NULL = ("minimality", "partial_necessity", "sufficiency")  # which refuse a few random circuits
+_WITH_VARIABLE = ("probe", "steering")
 
 
 class Cell(NamedTuple):
@@ -66,6 +69,10 @@ class Claims:
                 flags = _OF_RESPONSES | flags
                 if script.compares_tasks:
                     flags["tasks"] += f",{_OTHER_TASK}"
+            if cell.script in _WITH_USUAL_NULL and "n_null" not in self._given:
+                flags.pop("n_null", None)
+            if cell.script in _WITH_VARIABLE:
+                flags.setdefault("variable", find_task(flags["tasks"]).causal[0])
             if "circuit" in known and "circuit" not in flags:
                 flags["circuit"] = str(self._claim(cell.level, flags["tasks"].partition(",")[0]))
             flags.setdefault("against", flags.get("circuit"))

@@ -185,6 +185,7 @@ def timed_cell(cell: Cell, flags: Flags, model: Model, folder: Path, limit: floa
         os._exit(0)
 
     try:
+        torch.set_num_threads(1)  # A fork loses torch's pool, and the threads that load weights would race to make one.
         meter, profiler, started = Meter(), cProfile.Profile(process_time), process_time()
         signal.signal(signal.SIGPROF, lambda *_: end("stopped"))
         signal.setitimer(signal.ITIMER_PROF, limit)
@@ -196,7 +197,8 @@ def timed_cell(cell: Cell, flags: Flags, model: Model, folder: Path, limit: floa
                     reason = from_python(cell.script, flags)
         end(reason and f"refused: {reason}")
     except Exception as error:
-        end(f"{'refused' if isinstance(error, ValueError) else 'failed'}: {error}")
+        is_refusal = isinstance(error, ValueError) and "Cannot load" not in str(error)
+        end(f"{'refused' if is_refusal else 'failed'}: {error}")
     finally:
         os._exit(1)
 
