@@ -63,6 +63,19 @@ def test_patches_at_each_level_match_plain_hooks(on, vision_folder, kind, backen
     assert scores(experiment, patched) == close(plain.scores(one_token))
 
 
+@pytest.mark.parametrize("kind", tiny_vision.ON_FAST)
+def test_questions_about_one_image_share_its_tokens(on, vision_folder, kind):
+    rows = [row | {"image": ROWS[0]["image"]} for row in ROWS]
+    experiment = on(kind, prompts=rows, backend="fast")
+    opening = experiment.engine.clean.opening.texts[0].tokens
+    assert min(opening) < 0
+    assert len(opening) >= 8
+    plain = plain_for(vision_folder(kind), experiment, rows)
+    patched = experiment.clean.patch(experiment.sites(), experiment.twin)
+    assert scores(experiment, experiment.clean) == close(plain.scores())
+    assert scores(experiment, patched) == close(plain.noised(plain.head(1, 1)))
+
+
 @pytest.mark.parametrize("kind", tiny_vision.FAMILIES)
 def test_the_model_gets_the_tokens_of_its_own_processor_and_generates_as_it_does(on, vision_folder, kind):
     experiment = on(kind)
