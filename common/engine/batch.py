@@ -50,6 +50,7 @@ class Batch:
         self._spans: dict[str, NDArray[np.int64]] = {}
         self._lined_up: dict[Source, bool] = {}
         self._masks: dict[str, Tensor] = {}
+        self._openings: dict[Source, int] = {}
         self._differences: dict[tuple[Source, Source], Positions] = {}
 
     def of(self, source: Source) -> "Batch":
@@ -97,6 +98,13 @@ class Batch:
             self._differences[key] = np.array(firsts)
         return self._differences[key]
 
+    @property
+    def opening(self) -> int:
+        """The number of tokens with which all its rows begin."""
+        if self.source not in self._openings:
+            self._openings[self.source] = len(self.source.opening_of(self.indices))
+        return self._openings[self.source]
+
     def first_change(self, run: Intervention) -> Positions:
         """Return the first position that a patch of this batch's source can change, if attention looks only back."""
         change = self.ends
@@ -134,9 +142,13 @@ class Batch:
         row = self.row_of_prompt[index] - next(n for n, tail in enumerate(tails[::-1]) if _begins(tail, answer[:-1]))
         return range(first := row * self.width + int(self._scored_from[row]), first + max(len(answer), 1))
 
-    def places_from(self, start: Positions) -> Int[Tensor, " tokens"]:
+    def mask_from(self, start: int | Positions) -> NDArray[np.bool_]:
+        """Mark, by row and position, the tokens from `start` on. Padding is not among them."""
         positions = np.arange(self.width)
-        return self.tensor(np.flatnonzero((positions >= start[:, None]) & (positions < self.lengths[:, None])))
+        return (positions >= np.reshape(start, (-1, 1))) & (positions < self.lengths[:, None])
+
+    def places_from(self, start: Positions) -> Int[Tensor, " tokens"]:
+        return self.tensor(np.flatnonzero(self.mask_from(start)))
 
     def prompt_places(self, first: int | Positions = 0, at: str | None = None) -> Int[Tensor, " tokens"]:
         """Return the places of the prompts' own tokens from a position on, or of those at a label.
@@ -154,8 +166,7 @@ class Batch:
             start, labels = np.zeros_like(start), None
         key = start.tobytes(), labels
         if key not in self._packed:
-            positions = np.arange(self.width)
-            chosen = (positions >= start[:, None]) & (positions < self.lengths[:, None])
+            chosen = self.mask_from(start)
             if labels is not None:
                 chosen &= np.any([self._labelled(label) for label in labels | {END}], axis=0)
             self._packed[key] = Packed.of(np.flatnonzero(chosen), self.width, self.device)

@@ -84,10 +84,10 @@ def generate(engine: Engine, runs: Sequence[Intervention], rows: Rows, decoding:
             alike[run.base, new].append(run)
     for (base, new), members in alike.items():
         examples = _with_room(engine, base, decoding.max_new_tokens)
-        growth = 1 + decoding.max_new_tokens / float(np.mean([len(examples[row].clean.tokens) for row in new]))
+        whole = Batch(examples, new, base, model.device)
+        growth = 1 + decoding.max_new_tokens / float(whole.ends.mean() + 1)
         donors = {donor for run in members for donor, _ in run.needs}
         needs_records = Fill.MEAN in donors or not all(isinstance(donor, Fill | PooledAt) for donor in donors)
-        whole = Batch(examples, new, base, model.device)
         cost = max(growth * engine.backend.decoding_cost(members, whole), needs_records)
         for chunk, found in engine.by_chunk(new, partial(_of_batch, engine, members, examples, decoding), cost):
             for run, responses in zip(members, found, strict=True):

@@ -56,9 +56,8 @@ class PooledDecoder(Decoder):
     def __init__(self, model: Model, copies: Copies, records: RecordCache) -> None:
         self._model, self._copies, self._records, batch = model, copies, records, copies.batch
         self._positions, self._pool = np.arange(batch.width), dict[HookPoint, Tensor]()
-        self._opening = len(batch.source.opening_of(batch.indices))
-        self._is_plain = _once(self._positions <= batch.ends[:, None], self._opening)
-        self._plain = _numbered(self._is_plain, self._opening, 0)
+        self._is_plain = _once(self._positions <= batch.ends[:, None], batch.opening)
+        self._plain = _numbered(self._is_plain, batch.opening, 0)
         owned, slots, self._size, self._openings = [], [], int(self._is_plain.sum()), []
         for run in copies.runs:
             is_edited, is_owned, opening = _tokens_of(run, batch)
@@ -105,10 +104,10 @@ class PooledDecoder(Decoder):
         def keep(table: Tensor, slots: Tensor, stream: Tensor, _: Tensor) -> Tensor:
             return kept_in(table, stream, slots)
 
-        for places in self._in_steps(self._is_plain, self._opening):
+        for places in self._in_steps(self._is_plain, batch.opening):
             slots = batch.tensor(self._plain.flatten()[places])
             hooks = [Hook(point, partial(keep, table, slots)) for point, table in streams.items()]
-            step = _PooledStep(model, batch, hooks, places, self._plain, pool, self._opening)
+            step = _PooledStep(model, batch, hooks, places, self._plain, pool, batch.opening)
             step.output(self._embedded(ids, places), 0, places[:0])
         return streams | pool
 
@@ -177,14 +176,13 @@ def _n_groups(layer: Layer) -> int:
 
 def _tokens_of(run: Intervention, batch: Batch) -> tuple[Mask, Mask, int]:
     """Return the tokens that the run can change, those of them that it computes, and the length of its opening."""
-    positions, opening = np.arange(batch.width), _opening_under(run, batch)
-    is_edited = positions >= batch.first_change(run)[:, None]
-    return is_edited, _once(is_edited & (positions < batch.lengths[:, None]), opening), opening
+    first, opening = batch.first_change(run), _opening_under(run, batch)
+    return np.arange(batch.width) >= first[:, None], _once(batch.mask_from(first), opening), opening
 
 
 def _opening_under(run: Intervention, batch: Batch) -> int:
     """Count the tokens with which all prompts begin, up to the first at which the run may edit two rows differently."""
-    firsts = [len(batch.source.opening_of(batch.indices))]
+    firsts = [batch.opening]
     for (at, donor, _), units in run.units.items():
         is_one_value = donor in (Fill.ZERO, Fill.KEEP, Fill.POOLED)
         is_one_value |= isinstance(donor, Shift) and not isinstance(donor.strength, tuple)

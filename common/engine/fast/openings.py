@@ -34,11 +34,11 @@ class AfterOpening(LayerLoop):
     def __init__(
         self, model: Model, batch: Batch, tables: Mapping[HookPoint, Tensor], opening: Mapping[HookPoint, Tensor]
     ) -> None:
-        self._batch, self._tables, positions = batch, tables, np.arange(batch.width)
+        self._batch, self._tables = batch, tables
         for point, table in tables.items():
             rows, length = table.unflatten(0, (-1, batch.width)), len(opening[point])
             rows[:, :length], rows[:, length:] = opening[point], 0
-        places = np.flatnonzero((positions >= length) & (positions < batch.lengths[:, None]))
+        places = np.flatnonzero(batch.mask_from(length))
         hooks = [Hook(point, partial(kept_in, table)) for point, table in tables.items()]
         super().__init__(model, Packed.of(places, batch.width, batch.device), batch.width, hooks)
 
