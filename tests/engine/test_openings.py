@@ -6,13 +6,13 @@ import torch
 import transformers
 
 import circuit_assay
-from circuit_assay import Site
+from circuit_assay import Fill, Site
 from circuit_assay.common.engine.fast import decoder
 from circuit_assay.common.engine.fast.forward import LayerLoop
 from testbed import tiny
 from tests.engine.test_decoders import OPENING, calls_of, mixed_runs
 from tests.engine.test_responses import LENGTH, by_hugging_face, direction, ids_of, start_on, tokenizer, tokens_of
-from tests.helpers import near
+from tests.helpers import edge_attributions, near
 from tests.plain_hooks import PlainHooks
 
 LONG = " ".join([OPENING] * 9)
@@ -57,9 +57,12 @@ def test_patches_and_gradients_start_from_such_a_record(loaded, family):
     assert abs((expected := plain.noised(plain.head(1, 1))) - plain.scores()).max() > 1e-3
     assert patched.score.values == near(expected)
     other = on_rows(model, backend="hooks")
-    for name, flags in (("mediation_v2", {"ablation": "mean"}), ("atp_star", {})):
-        own, theirs = (one.measure(name, n_null=0, **flags).value for one in (subject, other))
-        assert own == pytest.approx(theirs, abs=1e-3)
+    own, theirs = (one.clean.patch([Site("L1H1")], Fill.MEAN).score.values for one in (subject, other))
+    assert abs(theirs - plain.scores()).max() > 1e-3
+    assert own == near(theirs)
+    own, theirs = (edge_attributions(one.engine, one.rows, one.engine.twin) for one in (subject, other))
+    assert abs(theirs).max() > 0.01
+    assert own == near(theirs)
 
 
 def test_a_loss_counts_the_openings_own_tokens(loaded):
